@@ -1,0 +1,166 @@
+"""A CSV or TSV file as a stream of blocks of text cells, in constant memory."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from operator import itemgetter
+from pathlib import Path
+
+from edge_agent.core.data_spec import fold
+from edge_agent.core.errors import Reason, SitOut
+from edge_agent.core.text import encoding_of
+from edge_agent.data.layout import find_layout
+from edge_agent.data.numbers import decimal_marks, is_number
+
+MAX_TABLE_BYTES = 2 << 30
+MAX_LINE_CHARACTERS = 1 << 20
+START_BYTES = 1 << 18
+BLOCK_CELLS = 1 << 14
+
+_TOTALS = {
+    spell(word) + end
+    for word in ("total", "totals", "subtotal", "grand total", "sum")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+    for end in ("", ":")
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of equal width, and the line on which each starts."""
+
+    rows: list[list[str]]
+    lines: list[int]
+    unterminated: bool = False
+    """This is the file's last row, alone and with no line end. If it makes no sense, it was cut short."""
+
+    def column(self, position: int) -> list[str]:
+        return list(map(itemgetter(position), self.rows))
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        return decimal_marks(chain.from_iterable(self.rows))
+
+
+class Table:
+    """Finds the `wanted` columns on opening. `columns` names those of a file that has no header."""
+
+    def __init__(
+        self, path: Path, *, wanted: Sequence[str] = (), columns: Sequence[str] = (), growing: bool = False
+    ) -> None:
+        self.path = path
+        self._growing = growing
+        self._at_unterminated_line = False
+        self._encoding, start = _read_start(path)
+        self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns)
+        self._folded_names = [fold(name) for name in self.layout.names]
+
+    def position(self, name: str) -> int:
+        if self._folded_names.count(fold(name)) > 1:
+            raise self._unreadable(self.layout.lines_above, f"two columns are named {name!r}. Rename one.")
+        return self._folded_names.index(fold(name))
+
+    def place(self, line: int, position: int) -> str:
+        return f"{self.path}, line {line}, column {self.layout.names[position]!r}"
+
+    def blocks(self) -> Iterator[Block]:
+        size = max(16, BLOCK_CELLS // max(1, len(self.layout.names)))
+        rows: list[list[str]] = []
+        lines: list[int] = []
+        for line, row in self._rows():
+            if rows and (len(rows) == size or self._at_unterminated_line):
+                yield Block(rows, lines)
+                rows, lines = [], []
+            if self._at_unterminated_line:
+                yield Block([row], [line], unterminated=True)
+                return
+            rows.append(row)
+            lines.append(line)
+        if rows:
+            yield Block(rows, lines)
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        width, above = len(self.layout.names), self.layout.lines_above
+        suspects = {"", *_TOTALS, *self.layout.names[:1], *(f"\ufeff{n}" for n in self.layout.names[:1])}
+        reader = csv.reader(
+            self._lines(), delimiter=self.layout.delimiter, skipinitialspace=True, strict=True
+        )
+        line = above + 1
+        try:
+            for row in reader:
+                is_plain = len(row) == width and row[-1] and row[0] not in suspects
+                if is_plain or self._tidy(row, line):
+                    yield line, row
+                line = above + reader.line_num + 1
+        except csv.Error as error:
+            cut_short = self._at_unterminated_line and (self._growing or line >= above + reader.line_num)
+            if not cut_short:
+                problem = f'a quote is out of place ({error}). Close it, and write a quote in a cell as "".'
+                raise self._unreadable(line, problem) from error
+
+    def _lines(self) -> Iterator[str]:
+        self._at_unterminated_line = False
+        with self.path.open(encoding=self._encoding, errors="replace", newline="") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), 1):
+                if number == 1:
+                    line = line.removeprefix("\ufeff")
+                if not line.endswith(("\n", "\r")):
+                    if len(line) == MAX_LINE_CHARACTERS:
+                        raise self._unreadable(number, "it is over a million characters. Use .npy files.")
+                    self._at_unterminated_line = True
+                    if number > self.layout.lines_above and not self._growing:
+                        yield line
+                    return  # What the writer adds from here on would look like a new line.
+                if number > self.layout.lines_above:
+                    yield line
+
+    def _tidy(self, row: list[str], line: int) -> bool:
+        """Trims an unusual row to the header's width, and tells whether it holds data."""
+        width = len(self.layout.names)
+        first = next((cell for cell in row if cell.strip()), None)
+        if first is None or self._is_remark(row, first):
+            return False
+        while len(row) > width and not row[-1].strip():
+            row.pop()
+        while len(row) < width and not self.layout.names[len(row)] and any(self.layout.names):
+            row.append("")
+        if len(row) < width and self._at_unterminated_line:
+            return False
+        if len(row) != width:
+            raise self._unreadable(
+                line,
+                f"it has {len(row)} cells for {width} columns. Give each column one cell, even if empty, "
+                f"and put quotes around a cell that holds {self.layout.delimiter!r}.",
+            )
+        return True
+
+    def _is_remark(self, row: list[str], first: str) -> bool:
+        """A total, a repeated header, a comment, or a note on a line of its own."""
+        width = len(self.layout.names)
+        if row[0] in _TOTALS or (first.startswith("#") and len(row) != width):
+            return True
+        if width > 1 and not any(row[1:]) and not is_number(first):
+            return True
+        return fold(row[0]) == self._folded_names[0] and list(map(fold, row)) == self._folded_names
+
+    def _unreadable(self, line: int, problem: str) -> SitOut:
+        return SitOut(Reason.UNREADABLE_DATA, f"{self.path}, line {line}: {problem}")
+
+
+def _read_start(path: Path) -> tuple[str, str]:
+    """The file's encoding, and its first lines."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        problem = f"{path} is over {MAX_TABLE_BYTES >> 30} GiB. Remove old rows, or use .npy files."
+        raise SitOut(Reason.NO_RESOURCES, problem)
+    with path.open("rb") as file:
+        start = file.read(START_BYTES)
+    # An even offset beside a line end never splits a character.
+    end = max(start.rfind(b"\n"), start.rfind(b"\r"))
+    encoding = encoding_of(start[: end + end % 2] if end > 0 else start)
+    text = start.decode(encoding, errors="replace") if encoding else ""
+    if encoding is None or "\0" in text[:100]:
+        problem = f'{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as "CSV UTF-8".'
+        raise SitOut(Reason.UNREADABLE_DATA, problem)
+    return encoding, text.removeprefix("\ufeff")
