@@ -188,7 +188,7 @@ def _systemd_word(text: str) -> str:
 
 
 def _systemd_program(path: str) -> str:
-    """systemd refuses these characters in a program's name however they are escaped, but not in an argument."""
+    """systemd refuses or mangles these characters in a program's name, but not in an argument."""
     if set(path).isdisjoint("\"'\\$*?["):
         return _systemd_word(path)
     words = ('exec "$0" "$@"', path)

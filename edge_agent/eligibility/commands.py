@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from edge_agent.core.errors import EdgefedError
 
@@ -69,25 +70,29 @@ def last_words(finished: subprocess.CompletedProcess[str]) -> str:
     return lines[-1][:200] if lines else f"exit status {finished.returncode}"
 
 
+class _Hang(NamedTuple):
+    message: str
+    backoff: float
+    retry_at: float
+
+
 class Commands:
-    """Commands that one service answers. After a hang all are left alone, for twice as long each time."""
+    """Runs commands that are polled. One that hangs is left alone, for twice as long each time."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._environment = environment
-        self._backoff: dict[Sequence[str], float] = {}
-        self._retry_at = 0.0
-        self._last_hang = ""
+        self._hangs: dict[Sequence[str], _Hang] = {}
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        if monotonic() < self._retry_at:
-            raise CommandHung(self._last_hang)
-        # Kept for each command, so that one that answers doesn't forgive another that always hangs.
-        backoff = self._backoff.pop(arguments, FIRST_BACKOFF_SECONDS)
+        last = self._hangs.get(arguments)
+        if last and monotonic() < last.retry_at:
+            raise CommandHung(last.message)
+        self._hangs.pop(arguments, None)
         try:
             return run_command(arguments, timeout=TIMEOUT_SECONDS, environment=self._environment)
         except CommandHung as error:
-            self._last_hang, self._retry_at = str(error), monotonic() + backoff
-            self._backoff[arguments] = min(2 * backoff, LONGEST_BACKOFF_SECONDS)
+            backoff = min(2 * last.backoff, LONGEST_BACKOFF_SECONDS) if last else FIRST_BACKOFF_SECONDS
+            self._hangs[arguments] = _Hang(str(error), backoff, monotonic() + backoff)
             raise
 
     def output(self, *arguments: str) -> str:

@@ -31,8 +31,7 @@ class Linux:
         self._needs_ssid = needs_ssid
         self._classes = root / "sys/class"
         self._routes = root / "proc/net"
-        self._firmware = Commands()
-        self._network_manager = Commands({"LC_ALL": "C"})
+        self._commands = Commands({"LC_ALL": "C"})
 
     def read(self) -> Readings:
         return Readings(self._power(), Heat(self._celsius(), alarms=self._alarms()), self._link())
@@ -52,14 +51,14 @@ class Linux:
         return Power(plugged, sum(levels) / len(levels) if levels else None)
 
     def _celsius(self) -> float | None:
-        answer = self._firmware.output_or_nothing("vcgencmd", "measure_temp")
+        answer = self._commands.output_or_nothing("vcgencmd", "measure_temp")
         if match := re.match(r"temp=(-?\d+(\.\d+)?)", answer):
             return float(match[1])
         thousandths = _integer(self._classes / "thermal/thermal_zone0/temp")
         return None if thousandths is None else thousandths / 1000
 
     def _alarms(self) -> tuple[str, ...]:
-        answer = self._firmware.output_or_nothing("vcgencmd", "get_throttled")
+        answer = self._commands.output_or_nothing("vcgencmd", "get_throttled")
         if match := re.match(r"throttled=(0x[0-9a-fA-F]+)", answer):
             return tuple(alarm for bit, alarm in enumerate(_THROTTLE_ALARMS) if int(match[1], 16) >> bit & 1)
         sensors = (path for path in self._classes.glob("hwmon/*") if _text(path / "name") == "rpi_volt")
@@ -90,7 +89,7 @@ class Linux:
         return match[1] if match else None
 
     def _nmcli(self, *arguments: str) -> str:
-        return self._network_manager.output_or_nothing("nmcli", *arguments)
+        return self._commands.output_or_nothing("nmcli", *arguments)
 
 
 def _medium(interface: Path) -> Medium:

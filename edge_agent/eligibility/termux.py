@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 from typing import Any
 
-from edge_agent.eligibility.commands import CommandFailed, CommandMissing, Commands
+from edge_agent.eligibility.commands import CommandFailed, CommandHung, CommandMissing, Commands
 from edge_agent.eligibility.readings import MAINS, Heat, Link, Medium, Power, Readings, Unreadable
 
 _INSTALL_COMMANDS = "Run `pkg install termux-api`, and install the Termux:API app."
@@ -27,25 +28,29 @@ class Termux:
         self._api = Commands()
 
     def read(self) -> Readings:
-        battery = self._ask("termux-battery-status")
-        wifi = self._ask("termux-wifi-connectioninfo")
-        link = wifi if isinstance(wifi, Unreadable) else _link(wifi)
-        if isinstance(battery, Unreadable):
-            return Readings(battery, Heat(), link)
-        return Readings(_power(battery), _heat(battery), link)
-
-    def _ask(self, command: str) -> dict[str, Any] | Unreadable:
         try:
-            answer = json.loads(self._api.output(command))
+            battery = self._ask("termux-battery-status")
         except CommandFailed as error:
-            return Unreadable(
-                str(error), _INSTALL_COMMANDS if isinstance(error, CommandMissing) else _INSTALL_APP
-            )
-        except (ValueError, RecursionError):
-            answer = None
-        if isinstance(answer, dict):
-            return answer
-        return Unreadable(f"{command} printed no JSON object", _INSTALL_APP)
+            # The same app answers for Wi-Fi, so after a hang, asking would only double the wait.
+            link = _unreadable(error) if isinstance(error, CommandHung) else self._read_link()
+            return Readings(_unreadable(error), Heat(), link)
+        return Readings(_power(battery), _heat(battery), self._read_link())
+
+    def _read_link(self) -> Link | Unreadable:
+        try:
+            return _link(self._ask("termux-wifi-connectioninfo"))
+        except CommandFailed as error:
+            return _unreadable(error)
+
+    def _ask(self, command: str) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(answer := json.loads(self._api.output(command)), dict):
+                return answer
+        raise CommandFailed(f"{command} printed no JSON object")
+
+
+def _unreadable(error: CommandFailed) -> Unreadable:
+    return Unreadable(str(error), _INSTALL_COMMANDS if isinstance(error, CommandMissing) else _INSTALL_APP)
 
 
 def screen_is_on(commands: Commands) -> bool | None:

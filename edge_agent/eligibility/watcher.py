@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from time import monotonic, thread_time
 
 from edge_agent.core.errors import Reason, SitOut
-from edge_agent.eligibility.commands import TIMEOUT_SECONDS
 from edge_agent.eligibility.conditions import Eligibility
 from edge_agent.eligibility.idleness import children_cpu_seconds
 from edge_agent.eligibility.report import Report, Verdict
@@ -58,7 +57,7 @@ class Watcher:
             self._changed.notify_all()
         # A hung command has its own process group, and would outlive the agent if we left before its timeout.
         if thread is not None and thread is not threading.current_thread():
-            thread.join(2 * TIMEOUT_SECONDS)
+            thread.join(PATIENCE_SECONDS)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -89,7 +88,7 @@ class Watcher:
                 self._changed.wait(_CANCEL_POLL_SECONDS)
 
     def _require_only_heat(self) -> None:
-        if self.blockers != ("heat",):
+        if set(self.blockers) - {"heat"}:
             reasons = (f"{name}: {self.report.conditions[name].detail}" for name in self.blockers)
             raise SitOut(Reason.NOT_ELIGIBLE, "; ".join(reasons))
 

@@ -55,6 +55,12 @@ class Phone(StandIns):
     def environment(self) -> dict[str, str]:
         return {**os.environ, "PREFIX": str(self.prefix), "PATH": self.path}
 
+    def adopt(self, monkeypatch) -> "Phone":
+        """Makes the test's own process this phone."""
+        monkeypatch.setenv("PREFIX", str(self.prefix))
+        monkeypatch.setenv("PATH", self.path)
+        return self
+
     def set_battery(self, **changes) -> None:
         """Changes are from the eligible phone's output. None leaves a key out."""
         self._answer(BATTERY_COMMAND, BATTERY | changes)
