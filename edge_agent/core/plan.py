@@ -1,8 +1,9 @@
 """A compiled model: everything that a device needs to train it, except the trainable values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,16 @@ from edge_agent.core.records import pack, unpack
 
 FORMAT_VERSION = 1
 
+# How much of a dataset a trainer converts at a time.
+SLICE_BYTES = 1 << 18
+
 Weights = dict[str, NDArray[np.float32]]
 Loss = Literal["cross_entropy", "binary_cross_entropy", "mse"]
 
 # The names by which a plan's graphs are fed and read.
 FEATURES = "features"
 TARGETS = "targets"
-ROW_RATES = "row_rates"
+ROW_WEIGHTS = "row_weights"
 LEARNING_RATE = "learning_rate"
 ROW_LOSSES = "row_losses"
 SCORES = "scores"
@@ -31,6 +35,21 @@ def state_name(index: int) -> str:
 
 def next_state_name(index: int) -> str:
     return f"next_state_{index}"
+
+
+def targets_type(loss: Loss, rows: int, outputs: int) -> tuple[tuple[int, int], str]:
+    """The shape and dtype of a batch's targets: a class for each row, or a number for each output."""
+    return ((rows, 1), "int64") if loss == "cross_entropy" else ((rows, outputs), "float32")
+
+
+def require_shapes(weights: Mapping[str, NDArray[Any]], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for name in [*shapes, *weights]:
+        found = np.shape(weights[name]) if name in weights else None
+        if found != shapes.get(name):
+            raise EdgefedError(
+                f"These weights belong to another model: the shape of {name!r} is {found} in them "
+                f"and {shapes.get(name)} in this one."
+            )
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,10 @@ class Plan:
     @property
     def state_shapes(self) -> list[tuple[int, ...]]:
         return [*self.shapes.values(), *self.optimizer_shapes]
+
+    @property
+    def targets_type(self) -> tuple[tuple[int, int], str]:
+        return targets_type(self.loss, self.batch_size, prod(self.output_shape))
 
     def to_bytes(self) -> bytes:
         return pack(_Envelope(FORMAT_VERSION, pack(self)))

@@ -1,0 +1,50 @@
+"""Gradients of pooling."""
+
+from math import prod
+
+import numpy as np
+
+from coordinator.compiler.gradients.rule import ANY, Rule, scatter_add
+from coordinator.compiler.gradients.window import WINDOW_ATTRIBUTES, Window
+from coordinator.compiler.graph import FLOAT, Node, Value, constant, expand, make_node, reshape
+
+
+def _max_pool(node: Node, upstream: Value, _: int) -> Value:
+    """Of equal values in a window, the first takes the whole gradient, as in torch."""
+    source = node.inputs[0]
+    positions = make_node("MaxPool", [source], node.attributes, outputs=2).outputs[1]
+    flat = scatter_add(
+        (source.size,), reshape(positions, [upstream.size]), reshape(upstream, [upstream.size]), 0
+    )
+    return reshape(flat, source.shape)
+
+
+def _average_pool(node: Node, upstream: Value, _: int) -> Value:
+    source = node.inputs[0]
+    window = Window.of(node, node.get("kernel_shape"))
+    shares = upstream / constant(_divisors(node, window), FLOAT)
+    planes = reshape(shares, (prod(source.shape[:2]), 1, *upstream.shape[2:]))
+    ones = expand(constant(1, FLOAT), (1, 1, *window.kernel.tolist()))
+    return reshape(window.spread(planes, ones, groups=1), source.shape)
+
+
+def _divisors(node: Node, window: Window) -> np.typing.NDArray[np.int64]:
+    """How many values each window averages. What `ceil_mode` adds beyond the padding never counts."""
+    count = len(window.kernel)
+    pads = node.get("pads", window.pads if node.get("auto_pad", "").startswith("SAME") else [0] * 2 * count)
+    counted = pads if node.get("count_include_pad") else [0] * 2 * count
+    divisors = np.ones((), np.int64)
+    for axis, (length, outputs) in enumerate(
+        zip(node.inputs[0].shape[2:], node.output.shape[2:], strict=True)
+    ):
+        starts = np.arange(outputs) * window.strides[axis] - window.before[axis]
+        read = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+        inside = (read >= -counted[axis]) & (read < length + counted[count + axis])
+        divisors = np.multiply.outer(divisors, inside.sum(axis=1))
+    return divisors
+
+
+RULES = {
+    "MaxPool": Rule(_max_pool, {**WINDOW_ATTRIBUTES, "ceil_mode": ANY, "storage_order": [0]}),
+    "AveragePool": Rule(_average_pool, {**WINDOW_ATTRIBUTES, "ceil_mode": ANY, "count_include_pad": ANY}),
+}

@@ -1,0 +1,53 @@
+"""Gradients of sums, means, maxima and softmax."""
+
+from coordinator.compiler.gradients.rule import ANY, Rule
+from coordinator.compiler.graph import ABSENT, Node, Value, apply, expand, indicator, integers, reshape
+
+
+def _axes(node: Node) -> list[int]:
+    rank = node.inputs[0].rank
+    given = [] if node.input(1) is ABSENT else [axis % rank for axis in node.input(1).integers()]
+    return given if given or node.get("noop_with_empty_axes") else list(range(rank))
+
+
+def _with_kept_axes(node: Node, reduced: Value) -> Value:
+    axes = _axes(node)
+    return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(node.inputs[0].shape)])
+
+
+def _sum(node: Node, upstream: Value, _: int) -> Value:
+    return expand(_with_kept_axes(node, upstream), node.inputs[0].shape)
+
+
+def _mean(node: Node, upstream: Value, index: int) -> Value:
+    return _sum(node, upstream * (node.output.size / node.inputs[0].size), index)
+
+
+def _max(node: Node, upstream: Value, _: int) -> Value:
+    """Ties share the gradient, as in torch.amax."""
+    winners = indicator("Equal", node.inputs[0], _with_kept_axes(node, node.output))
+    ties = apply("ReduceSum", winners, integers(_axes(node)), noop_with_empty_axes=1)
+    return winners * (_with_kept_axes(node, upstream) / ties)
+
+
+def _sum_along_axis(node: Node, value: Value) -> Value:
+    return apply("ReduceSum", value, integers([node.get("axis", -1)]))
+
+
+def _softmax(node: Node, upstream: Value, _: int) -> Value:
+    return node.output * (upstream - _sum_along_axis(node, upstream * node.output))
+
+
+def _log_softmax(node: Node, upstream: Value, _: int) -> Value:
+    return upstream - apply("Exp", node.output) * _sum_along_axis(node, upstream)
+
+
+_REDUCING = {"keepdims": ANY, "noop_with_empty_axes": ANY}
+
+RULES = {
+    "ReduceSum": Rule(_sum, _REDUCING),
+    "ReduceMean": Rule(_mean, _REDUCING),
+    "ReduceMax": Rule(_max, _REDUCING),
+    "Softmax": Rule(_softmax, {"axis": ANY}),
+    "LogSoftmax": Rule(_log_softmax, {"axis": ANY}),
+}

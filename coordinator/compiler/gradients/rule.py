@@ -1,0 +1,50 @@
+"""What a gradient rule is, and the steps that several rules share."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from coordinator.compiler.graph import Node, Shape, Value, apply, expand, integers, reshape
+
+# For each attribute that is handled: the values that are, or ANY. Every other attribute is refused.
+Attributes = Mapping[str, Collection[object] | None]
+ANY = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`gradient(node, upstream, index)` is the gradient of input `index`, given that of the output.
+
+    `inputs` is how many leading inputs it handles, or None for all.
+    """
+
+    gradient: Callable[[Node, Value, int], Value]
+    attributes: Attributes = field(default_factory=dict)
+    inputs: int | None = 1
+
+
+def unbroadcast(gradient: Value, shape: Shape) -> Value:
+    """Sums over the axes along which a value of `shape` was broadcast."""
+    padded = (1,) * (gradient.rank - len(shape)) + shape
+    axes = [axis for axis, size in enumerate(gradient.shape) if size != padded[axis]]
+    if axes:
+        gradient = apply("ReduceSum", gradient, integers(axes), keepdims=int(len(shape) == gradient.rank))
+    return reshape(gradient, shape)
+
+
+def zeros(shape: Shape) -> Value:
+    # Filled on the device, so that the plan stays small.
+    return apply("ConstantOfShape", integers(shape))
+
+
+def scatter_add(shape: Shape, positions: Value, updates: Value, axis: int) -> Value:
+    """Zeros of `shape`, with each update added at its position along `axis`."""
+    positions = expand(positions, updates.shape)
+    return apply("ScatterElements", zeros(shape), positions, updates, axis=axis, reduction="add")
+
+
+def pad(value: Value, before: Sequence[int], after: Sequence[int]) -> Value:
+    """Adds zeros around the trailing axes. A negative amount crops."""
+    if not any(before) and not any(after):
+        return value
+    untouched = [0] * (value.rank - len(before))
+    return apply("Pad", value, integers([*untouched, *before, *untouched, *after]))

@@ -1,0 +1,127 @@
+"""Operators that are rewritten as simpler ones while a model is read, and so need no gradient rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate
+from math import pi, sqrt
+
+from onnx import TensorProto
+
+from coordinator.compiler.gradients.rule import ANY, Attributes
+from coordinator.compiler.graph import ABSENT, Node, Value, apply, integers, reshape
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """`lower(node)` gives the values that stand for the node's outputs."""
+
+    lower: Callable[[Node], list[Value]]
+    attributes: Attributes = field(default_factory=dict)
+
+
+def _unchanged(node: Node) -> list[Value]:
+    return [node.inputs[0]]
+
+
+def _cast(node: Node) -> list[Value]:
+    return _unchanged(node) if node.inputs[0].dtype == node.output.dtype else node.outputs
+
+
+def _reshape(node: Node) -> list[Value]:
+    return [reshape(node.inputs[0], node.output.shape)]
+
+
+def _matmul(node: Node) -> list[Value]:
+    """As a Gemm, a layer takes its bias, its transposed weight and its update without further nodes."""
+    left, right = node.inputs
+    if right.rank != 2 or left.dtype.kind != "f":
+        return node.outputs
+    flip = right.made_by("Transpose")
+    flipped = flip is not None and flip.get("perm", [1, 0]) == [1, 0]
+    rows = reshape(left, (left.size // right.shape[0], right.shape[0]))
+    product = apply("Gemm", rows, flip.inputs[0] if flip and flipped else right, transB=int(flipped))
+    return [reshape(product, node.output.shape)]
+
+
+def _split(node: Node) -> list[Value]:
+    axis = node.get("axis", 0)
+    edges = [0, *accumulate(value.shape[axis] for value in node.outputs)]
+    return [
+        apply(
+            "Slice", node.inputs[0], integers([edges[index]]), integers([edges[index + 1]]), integers([axis])
+        )
+        for index in range(len(node.outputs))
+    ]
+
+
+def _over_space(operator: str) -> Lowering:
+    return Lowering(lambda node: [apply(operator, node.inputs[0], integers(range(2, node.output.rank)))])
+
+
+def _batch_normalization(node: Node) -> list[Value]:
+    x = node.inputs[0]
+    scale, bias, mean, variance = (reshape(v, (v.size, *[1] * (x.rank - 2))) for v in node.inputs[1:])
+    return [(x - mean) * (scale / apply("Sqrt", variance + node.get("epsilon", 1e-5))) + bias]
+
+
+def _layer_normalization(node: Node) -> list[Value]:
+    x, scale, bias = (node.input(index) for index in range(3))
+    axes = integers(range(node.get("axis", -1) % x.rank, x.rank))
+    mean = apply("ReduceMean", x, axes)
+    centred = x - mean
+    variance = apply("ReduceMean", centred * centred, axes)
+    inverse_deviation = apply("Reciprocal", apply("Sqrt", variance + node.get("epsilon", 1e-5)))
+    scaled = centred * inverse_deviation * scale
+    return [scaled if bias is ABSENT else scaled + bias, mean, inverse_deviation]
+
+
+def _gelu(node: Node) -> list[Value]:
+    x = node.inputs[0]
+    if node.get("approximate") == "tanh":
+        gate = apply("Tanh", (x + x * x * x * 0.044715) * sqrt(2 / pi))
+    else:
+        gate = apply("Erf", x * sqrt(0.5))
+    return [x * (gate + 1.0) * 0.5]
+
+
+def _hard_swish(node: Node) -> list[Value]:
+    return [node.inputs[0] * apply("HardSigmoid", node.inputs[0], alpha=1 / 6, beta=0.5)]
+
+
+def _parametric_relu(node: Node) -> list[Value]:
+    x, slope = node.inputs
+    positive = apply("Relu", x)
+    return [positive + (x - positive) * slope]
+
+
+def _selu(node: Node) -> list[Value]:
+    elu = apply("Elu", node.inputs[0], alpha=node.get("alpha", 1.6732632423543772))
+    return [elu * node.get("gamma", 1.0507009873554805)]
+
+
+LOWERINGS = {
+    "Identity": Lowering(_unchanged),
+    "Dropout": Lowering(_unchanged, {"seed": ANY, "ratio": ANY}),
+    "Cast": Lowering(_cast, {"to": [TensorProto.FLOAT], "saturate": ANY}),
+    "CastLike": Lowering(_cast, {"saturate": ANY}),
+    "Reshape": Lowering(_reshape, {"allowzero": ANY}),
+    "Flatten": Lowering(_reshape, {"axis": ANY}),
+    "Squeeze": Lowering(_reshape),
+    "Unsqueeze": Lowering(_reshape),
+    "Split": Lowering(_split, {"axis": ANY, "num_outputs": ANY}),
+    "Sum": Lowering(lambda node: [reduce(Value.__add__, node.inputs)]),
+    "MatMul": Lowering(_matmul),
+    "GlobalAveragePool": _over_space("ReduceMean"),
+    "GlobalMaxPool": _over_space("ReduceMax"),
+    "BatchNormalization": Lowering(
+        _batch_normalization, {"epsilon": ANY, "momentum": ANY, "training_mode": [0]}
+    ),
+    "LayerNormalization": Lowering(
+        _layer_normalization, {"axis": ANY, "epsilon": ANY, "stash_type": [TensorProto.FLOAT]}
+    ),
+    "Gelu": Lowering(_gelu, {"approximate": ["none", "tanh"]}),
+    "HardSwish": Lowering(_hard_swish),
+    "PRelu": Lowering(_parametric_relu),
+    "Selu": Lowering(_selu, {"alpha": ANY, "gamma": ANY}),
+}

@@ -1,0 +1,120 @@
+"""The user's ONNX model: reading it, looking into it, and writing trained weights back."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
+
+from coordinator.compiler.graph import OPSET
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.plan import require_shapes
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+# From here on, the operators that have rules mean what they mean in a plan's opset.
+_OLDEST_UNCONVERTED_OPSET = 18
+
+
+def read_model(source: str | Path | bytes) -> onnx.ModelProto:
+    """Returns a valid, self-contained model."""
+    label = "The model" if isinstance(source, bytes) else str(source)
+    try:
+        model = onnx.load_model_from_string(
+            source if isinstance(source, bytes) else Path(source).read_bytes()
+        )
+        _inline_side_files(model, None if isinstance(source, bytes) else Path(source).parent)
+        onnx.checker.check_model(model)
+    except OSError as error:
+        raise EdgefedError(f"Can't read the model {label}: {error.strerror}. Check the path.") from error
+    except EdgefedError:
+        raise
+    except Exception as error:  # Protobuf and the checker share no narrower base.
+        raise EdgefedError(
+            f"{label} is not a valid ONNX file ({first_line(error)}). Export it again with torch.onnx.export."
+        ) from error
+    return model
+
+
+def _inline_side_files(model: onnx.ModelProto, folder: Path | None) -> None:
+    for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
+        name = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+        if folder is None:
+            raise EdgefedError(f"The model's weights are in the side file {name}. Give the model's path.")
+        if not (folder / name).is_file():
+            raise EdgefedError(
+                f"The model's weights are in the side file {folder / name}, which is missing. "
+                "Copy it there, or export with external_data=False."
+            )
+    if folder is not None:
+        external_data_helper.load_external_data_for_model(model, str(folder))
+
+
+def at_plan_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy to compile from. The saved model keeps its own opset and functions."""
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=OPSET
+    )
+    try:
+        model = inliner.inline_local_functions(model)
+        return (
+            model if opset >= _OLDEST_UNCONVERTED_OPSET else version_converter.convert_version(model, OPSET)
+        )
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise EdgefedError(
+            f"The model can't be converted from opset {opset} ({first_line(error)}). "
+            f"Export it at opset {_OLDEST_UNCONVERTED_OPSET} to {OPSET}."
+        ) from error
+
+
+def with_weights(model: bytes, weights: Mapping[str, NDArray[Any]]) -> bytes:
+    """The same model, with new values for the named tensors."""
+    proto = onnx.load_model_from_string(model)
+    tensors = {tensor.name: tensor for tensor in proto.graph.initializer if tensor.name in weights}
+    require_shapes(weights, {name: tuple(tensor.dims) for name, tensor in tensors.items()})
+    for name, tensor in tensors.items():
+        tensor.ClearField("float_data")
+        tensor.raw_data = np.asarray(weights[name], "<f4").tobytes()
+    return bytes(proto.SerializeToString())
+
+
+def data_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights among the inputs too."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in stored]
+
+
+def tensor_content(tensor: onnx.TensorProto) -> NDArray[Any]:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise EdgefedError(f"The model's tensor {tensor.name!r} is damaged. Export it again.") from error
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """With those of a subgraph just before the node that holds it."""
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            yield from all_nodes(subgraph)
+        yield node
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    operator = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return f"{node.name or next(iter(node.output), '')} ({operator})"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:200]

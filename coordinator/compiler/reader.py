@@ -1,0 +1,64 @@
+"""Reads an ONNX graph into values, working out every shape and everything that is constant."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from coordinator.compiler.graph import ABSENT, OPSET, Node, ShapeError, Value, constant, make_node, node_proto
+from coordinator.compiler.lowering import LOWERINGS
+from coordinator.compiler.model_file import attributes_of, first_line, node_label, tensor_content
+from edge_agent.core.errors import EdgefedError
+
+
+def read_graph(graph: onnx.GraphProto, given: Mapping[str, Value]) -> list[Value]:
+    """Returns the graph's outputs. Initialisers that aren't `given` become constants."""
+    values = {"": ABSENT, **given}
+    values |= {t.name: constant(tensor_content(t)) for t in graph.initializer if t.name not in given}
+    for proto in graph.node:
+        try:
+            values.update((n, v) for n, v in zip(proto.output, _read_node(proto, values), strict=False) if n)
+        except (ShapeError, KeyError, onnx.defs.SchemaError) as error:
+            raise EdgefedError(
+                f"The model can't be trained at {node_label(proto)}: {first_line(error)}. "
+                "Export it again, with every size but the batch's fixed."
+            ) from error
+    return [values[output.name] for output in graph.output]
+
+
+def _read_node(proto: onnx.NodeProto, values: Mapping[str, Value]) -> list[Value]:
+    operator, attributes = proto.op_type, attributes_of(proto)
+    inputs = [values[name] for name in proto.input]
+    if operator == "If":
+        return read_graph(attributes["then_branch" if inputs[0].integers()[0] else "else_branch"], values)
+    if operator == "Shape":
+        return [constant(inputs[0].shape[attributes.get("start") : attributes.get("end")], np.int64)]
+    if operator == "Size":
+        return [constant(inputs[0].size, np.int64)]
+    if operator == "CastLike":
+        inputs[1] = constant(0, inputs[1].dtype)
+    if all(value is ABSENT or value.constant is not None for value in inputs):
+        return _evaluate(Node(operator, tuple(inputs), attributes), len(proto.output))
+    node = make_node(operator, inputs, attributes, len(proto.output))
+    return LOWERINGS[operator].lower(node) if operator in LOWERINGS else node.outputs
+
+
+def _evaluate(node: Node, outputs: int) -> list[Value]:
+    if node.operator == "Constant" and "value" in node.attributes:
+        return [constant(tensor_content(node.get("value")))]
+    names = ["" if value is ABSENT else f"input_{index}" for index, value in enumerate(node.inputs)]
+    feed = {name: value.constant for name, value in zip(names, node.inputs, strict=True) if name}
+    results = [f"output_{index}" for index in range(outputs)]
+    function = onnx.helper.make_function(
+        "",
+        "constant",
+        list(feed),
+        results,
+        [node_proto(node, names, results)],
+        [onnx.helper.make_opsetid("", OPSET)],
+    )
+    try:
+        return [constant(result) for result in ReferenceEvaluator(function).run(None, feed, attributes={})]
+    except Exception as error:  # The reference operators raise whatever numpy does.
+        raise ShapeError(first_line(error)) from error

@@ -1,0 +1,145 @@
+"""Undoes what torch's two exporters do for inference that would change training, or says that it can't.
+
+Both merge parameters that happen to be equal, and fold some into others. The dynamo exporter also drops
+biases that are zero, and stores constants as initialisers, but records what each tensor was.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+
+from coordinator.compiler.model_file import node_label, tensor_content
+from edge_agent.core.errors import EdgefedError
+
+EXACT_EXPORT = "To train exactly the module's parameters, export with dynamo=True, optimize=False."
+
+KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
+_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
+_SOURCE_LINE = "pkg.torch.onnx.fx_node"
+
+
+def is_anonymous(name: str) -> bool:
+    """The older exporter names a tensor like this once it has computed it from parameters or buffers."""
+    return name.startswith("onnx::") or name.isdigit()
+
+
+def declared_parameters(model: onnx.ModelProto) -> set[str] | None:
+    """The initialisers that are parameters, or None if the file doesn't record it."""
+    if _SIGNATURE not in _metadata(model.graph.metadata_props):
+        return None
+    described = [*model.graph.value_info, *model.graph.input]
+    names = {value.name for value in described if _metadata(value.metadata_props).get(KIND) == "PARAMETER"}
+    return names | set(_folded_parameters(model.graph))
+
+
+def restore_parameters(model: onnx.ModelProto) -> list[str]:
+    """Gives each merged parameter its own tensor again. Returns notes on those that are gone for good."""
+    if (declared := declared_parameters(model)) is not None:
+        _require_plain_folds(model.graph)
+        return _restore_dynamo(model.graph, declared)
+    return _restore_traced(model.graph) if model.producer_name == "pytorch" else []
+
+
+def _restore_traced(graph: onnx.GraphProto) -> list[str]:
+    """A parameter that equals another is exported as an Identity of it."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    aliases = [node for node in graph.node if node.op_type == "Identity" and node.input[0] in tensors]
+    for node in aliases:
+        source = tensors[node.input[0]]
+        # Two transposed copies of one random matrix are a layer used twice, or a layer and its deep copy.
+        if is_anonymous(node.output[0]) and len(source.dims) > 1 and np.ptp(tensor_content(source)):
+            raise EdgefedError(
+                f"The file doesn't say whether {source.name!r} is shared or copied. {EXACT_EXPORT}"
+            )
+        _copy_initializer(graph, source, node.output[0])
+        graph.node.remove(node)
+    if any(name.startswith("onnx::Conv") for name in tensors):
+        return [f"The exporter folded BatchNorm into a convolution, and the two train as one. {EXACT_EXPORT}"]
+    return []
+
+
+def _restore_dynamo(graph: onnx.GraphProto, declared: set[str]) -> list[str]:
+    parameters = _parameters_by_placeholder(graph)
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    present = {*tensors, *(name for sources in _folded_parameters(graph).values() for name in sources)}
+    restored = set()
+    for node in graph.node:
+        wanted = [parameters[word] for word in _placeholders(node) if word in parameters]
+        missing = [name for name in wanted if name not in present]
+        strangers = [i for i, name in enumerate(node.input) if name in tensors and name not in wanted]
+        strangers = [i for i in strangers if node.input[i] in parameters.values()] if missing else []
+        if strangers and len(strangers) != len(missing):
+            raise EdgefedError(
+                f"The exporter merged weights of {node_label(node)} with others. {EXACT_EXPORT}"
+            )
+        for index, name in zip(strangers, missing, strict=False):
+            if name not in restored:
+                _declare(graph, _copy_initializer(graph, tensors[node.input[index]], name))
+            node.input[index] = name
+            restored.add(name)
+    gone = [name for name in parameters.values() if name not in present | restored]
+    if not gone:
+        return []
+    return [
+        f"The file lacks the module's {', '.join(gone)}, so they aren't trained: the exporter drops biases "
+        f"that are zero and folds BatchNorm away. {EXACT_EXPORT}"
+    ]
+
+
+def _require_plain_folds(graph: onnx.GraphProto) -> None:
+    """A Linear's transposed weight trains as the weight does. Anything else computed from one doesn't."""
+    folded = _folded_parameters(graph)
+    copies = Counter(
+        [t.name for t in graph.initializer] + [s for sources in folded.values() for s in sources]
+    )
+    for node in graph.node:
+        for name in filter(folded.__contains__, node.input):
+            source, *others = folded[name]
+            direct = source in map(_parameters_by_placeholder(graph).get, _placeholders(node))
+            if others or copies[source] > 1 or not direct:
+                raise EdgefedError(
+                    f"The exporter replaced {source!r} with a value made from it. {EXACT_EXPORT}"
+                )
+
+
+def _folded_parameters(graph: onnx.GraphProto) -> dict[str, list[str]]:
+    """For each initialiser that was computed from parameters, their names."""
+    parameters = set(_parameters_by_placeholder(graph).values())
+    stored = {tensor.name for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
+    folded = {}
+    for value in graph.value_info:
+        sources = re.findall(r"'([^']+)'", _metadata(value.metadata_props).get(_FOLDED_FROM, ""))
+        if value.name in stored and parameters.intersection(sources):
+            folded[value.name] = [source for source in sources if source in parameters]
+    return folded
+
+
+def _parameters_by_placeholder(graph: onnx.GraphProto) -> dict[str, str]:
+    signature = _metadata(graph.metadata_props)[_SIGNATURE]
+    return dict(re.findall(r"^(\w+): PARAMETER target='([^']+)'", signature, re.MULTILINE))
+
+
+def _placeholders(node: onnx.NodeProto) -> list[str]:
+    """What the torch operation behind this node was called with."""
+    return re.findall(r"%(\w+)", _metadata(node.metadata_props).get(_SOURCE_LINE, ""))
+
+
+def _copy_initializer(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> onnx.TensorProto:
+    copy: onnx.TensorProto = graph.initializer.add()
+    copy.CopyFrom(source)
+    copy.name = name
+    return copy
+
+
+def _declare(graph: onnx.GraphProto, tensor: onnx.TensorProto) -> None:
+    value = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, list(tensor.dims))
+    value.metadata_props.add(key=KIND, value="PARAMETER")
+    graph.value_info.append(value)
+
+
+def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str]:
+    return {entry.key: entry.value for entry in entries}

@@ -1,0 +1,101 @@
+"""The one module that imports onnxruntime."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from numpy.typing import NDArray
+
+from edge_agent.core.errors import Reason, SitOut
+from edge_agent.training.vetting import vet_graph
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_FATAL_ONLY = 4
+
+
+def load_runtime() -> Any:
+    # Official wheels report to their vendor unless this is set before the first import.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="Unsupported platform")  # Harmless, on Termux.
+            return import_module("onnxruntime")
+    except (ImportError, OSError) as error:
+        raise SitOut(
+            Reason.NO_RUNTIME,
+            f"ONNX Runtime can't be imported ({error}). Install it with `pip install 'edgefed[train]'`, "
+            "or on Termux with `pkg install python-onnxruntime`.",
+        ) from error
+
+
+class Session:
+    """A loaded ONNX model. Raises SitOut if it doesn't run, or is unsafe and not the user's own."""
+
+    def __init__(self, model: bytes, *, threads: int = 1, trusted: bool = False) -> None:
+        if not trusted:
+            vet_graph(model)
+        runtime = load_runtime()
+        with _blaming_the_graph():
+            self._session = runtime.InferenceSession(
+                model, _options(runtime, threads), providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        with _blaming_the_graph():
+            return list(self._session.run(None, dict(inputs)))
+
+    def bind(self, inputs: Arrays, outputs: Arrays) -> "BoundCall":
+        return BoundCall(self._session, inputs, outputs)
+
+
+class BoundCall:
+    """A call that reads and writes fixed contiguous arrays in place.
+
+    No output may share memory with an input: the runtime would give wrong values and no error.
+    """
+
+    def __init__(self, session: Any, inputs: Arrays, outputs: Arrays) -> None:
+        self._arrays = (inputs, outputs)  # The runtime holds only their addresses.
+        self._run = session.run_with_iobinding
+        self._binding = session.io_binding()
+        with _blaming_the_graph():
+            for bind, arrays in ((self._binding.bind_input, inputs), (self._binding.bind_output, outputs)):
+                for name, array in arrays.items():
+                    bind(name, "cpu", 0, array.dtype.type, list(array.shape), array.ctypes.data)
+
+    def __call__(self) -> None:
+        try:
+            self._run(self._binding)
+        except Exception as error:
+            raise _bad_graph(error) from error
+
+
+def _options(runtime: Any, threads: int) -> Any:
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    # The compiler has already chosen each node's form.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # An arena never gives memory back, and the agent spends most of its life idle.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Otherwise the runtime guesses, and could read the bytes as a format that wasn't vetted.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    return options
+
+
+@contextmanager
+def _blaming_the_graph() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The runtime's errors share no narrower base.
+        raise _bad_graph(error) from error
+
+
+def _bad_graph(error: Exception) -> SitOut:
+    return SitOut(Reason.BAD_PLAN, f"ONNX Runtime can't run the graph: {str(error).strip():.400}")
