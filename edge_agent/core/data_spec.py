@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from edge_agent.core import records, settings
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require, suggest
 
 ClassName = str | int
@@ -96,13 +97,13 @@ class DataSpec:
         known = {fold(column) for column in self.columns}
         for name in used:
             if known and fold(name) not in known:
-                require(False, f"{name!r} is not among `columns`. {suggest(name, self.columns)}")
+                raise EdgefedError(f"{name!r} is not among `columns`. {suggest(name, self.columns)}")
 
     def _check_missing(self) -> None:
         if isinstance(self.missing, dict):
             for name in sorted(self.missing.keys() - set(self.features)):
                 cure = suggest(name, self.features) if self.features else "List `features`."
-                require(False, f"`missing` fills {name!r}, which is not among `features`. {cure}")
+                raise EdgefedError(f"`missing` fills {name!r}, which is not among `features`. {cure}")
             self._check_numbers("missing", self.missing.values())
         elif self.missing not in (None, "skip"):
             require(bool(self.fill_values), "`missing` is an empty list. Give a number for each feature.")

@@ -14,4 +14,6 @@ def encoding_of(start: bytes) -> str | None:
 
 
 def _best_match(data: bytes) -> CharsetMatch | None:
-    return from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    # The first encoding that fits wins. Left to judge what looks odd, the library prefers "Â°C" to "°C".
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    return from_bytes(data, cp_isolation=encodings, threshold=float("inf"), steps=1, chunk_size=1).best()

@@ -39,36 +39,44 @@ class Column(ABC):
 
 
 class NumberColumn(Column):
-    """Reads 1.234 by the decimal mark that this column proves, or else the other columns."""
+    """Reads 1.234 or 1,234 only when the file leaves no doubt about its decimal mark."""
 
     def __init__(self, table: Table, name: str, *, is_label: bool = False) -> None:
         super().__init__(table, name)
         self._is_label = is_label
-        self._proven: set[str] = set()
-        self._mark: str | None = None
+        self._marks: set[str] = set()
+
+    @property
+    def _mark(self) -> str | None:
+        return next(iter(self._marks)) if len(self._marks) == 1 else None
 
     def read(self, block: Block) -> NDArray[np.float64]:
         cells = block.column(self.position)
         text = "\0".join(cells)
         used = {mark for mark in ".," if mark in text}
-        if not used <= self._proven:
+        values = self._read_plain(cells, text, used)
+        if values is None and used:
             self._learn_mark(block, cells, used)
-        if used <= {self._mark} and "_" not in text:  # Python would read 1_0 as 10.
-            plain = text.replace(",", ".").split("\0") if "," in used else cells
-            for attempt in (plain, map(_AS_NAN.get, plain, plain)) if len(plain) == len(cells) else ():
+        return super().read(block) if values is None else values
+
+    def _read_plain(self, cells: list[str], text: str, used: set[str]) -> NDArray[np.float64] | None:
+        """The quick way, for cells that `float` reads as a person would. It takes 1_0 for 10."""
+        plain = text.replace(",", ".").split("\0") if "," in used else cells
+        if used <= {self._mark} and "_" not in text and len(plain) == len(cells):
+            for attempt in (plain, map(_AS_NAN.get, plain, plain)):
                 with suppress(ValueError):
                     return np.fromiter(map(float, attempt), np.float64, len(cells))
-        return super().read(block)
+        return None
 
     def _learn_mark(self, block: Block, cells: list[str], used: set[str]) -> None:
-        self._proven |= decimal_marks(cells)
-        marks = self._proven
-        if not marks and self._mark is None:
-            marks = block.decimal_marks
-            if self.table.layout.delimiter == "," and used == {"."}:
-                marks = marks | {"."}
-        if marks:
-            self._mark = next(iter(marks)) if len(marks) == 1 else None
+        """The column's own cells settle it if they use one mark. Else the whole file must agree."""
+        is_first_evidence = not self._marks
+        proven = decimal_marks(cells)
+        self._marks |= proven
+        if is_first_evidence and not (len(used) == 1 and proven == used):
+            self._marks |= block.decimal_marks
+        if self.table.layout.delimiter == "," and "." in used:
+            self._marks.add(".")
 
     def convert(self, cell: str) -> float:
         found = readings(cell)

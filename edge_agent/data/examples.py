@@ -128,5 +128,6 @@ def _no_examples(rows: Rows, spec: DataSpec, part: Part) -> SitOut:
         return SitOut(Reason.NO_ROWS, "The task reserves no rows for evaluation. Set `holdout` in [data].")
     unit = f"window of {spec.window} rows" if spec.window else "row"
     use = "hold out" if part == "holdout" else "train on"
-    problem = f"{rows.source} has {len(rows.x)} rows, which leave no complete {unit} to {use}. Add more."
-    return SitOut(Reason.NO_ROWS, problem)
+    problem = f"{rows.source} has {len(rows.x)} rows, which leave no complete {unit} to {use}. Add more"
+    gaps = f", or fill in the gaps, which start at {rows.worst_gap}." if rows.worst_gap else "."
+    return SitOut(Reason.NO_ROWS, problem + gaps)

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from edge_agent.core.data_spec import fold
 from edge_agent.core.errors import Reason, SitOut
@@ -23,7 +24,7 @@ class Layout:
     delimiter: str
     names: tuple[str, ...]
     lines_above: int
-    """The lines before the first row: the header, and any title."""
+    """The lines before the first row: the header, any title, and any units."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def find_layout(start: str, *, source: str, wanted: Sequence[str], columns: Sequ
         raise SitOut(Reason.NO_ROWS, f"{source} is empty. Add rows to it.")
     folded = {fold(name) for name in wanted}
     for delimiter in likeliest if wanted else ():
-        for row in splits[delimiter]:
+        for row, below in pairwise([*splits[delimiter], _Row([], 0)]):
             if folded <= set(map(fold, _names(row))):
-                return Layout(delimiter, _names(row), row.last_line)
+                return Layout(delimiter, _names(row), (below if _is_units(below) else row).last_line)
     delimiter = likeliest[0]
     if columns:
         return Layout(delimiter, tuple(columns), _title_lines(splits[delimiter]))
@@ -74,6 +75,12 @@ def _regularity(rows: list[_Row]) -> int:
 def _names(row: _Row) -> tuple[str, ...]:
     # numpy.savetxt writes its header as a comment.
     return (row.cells[0].strip().removeprefix("# "), *map(str.strip, row.cells[1:]))
+
+
+def _is_units(row: _Row) -> bool:
+    """Such as: -, (mg/dl), [s]."""
+    units = [cell for cell in row.filled if cell.strip() != "-"]
+    return bool(units) and all(re.fullmatch(r"[(\[](?![\d.,]+[)\]]).*[)\]]", cell.strip()) for cell in units)
 
 
 def _title_lines(rows: list[_Row]) -> int:

@@ -2,14 +2,15 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
-MISSING_WORDS = frozenset(
-    {"", "?", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"}
-)
+_BLANKS = ("", "?", "-", "--", "\u2013", "\u2014", "na", "n/a", "nan", "null", "none")
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
+MISSING_WORDS = frozenset(_BLANKS + _SPREADSHEET_ERRORS)
 _NAMED = dict.fromkeys(MISSING_WORDS, math.nan) | {"true": 1.0, "false": 0.0}
 _NAMED |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2019": "'"})
 
 
 def _pattern(mark: str, separator: str) -> re.Pattern[str]:
@@ -22,7 +23,9 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a number. NaN stands for missing."""
-    text = cell.strip().translate(_TYPOGRAPHY).lower()
+    text = cell.strip().lower()
+    if not text.isascii() and not re.search("[\u00b2\u00b3\u00b9\u2070-\u209f]", text):  # 10² is not 102.
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     if text in _NAMED:
         return dict.fromkeys(_PATTERNS, _NAMED[text])
     return {

@@ -41,17 +41,30 @@ class Block:
 
     @cached_property
     def decimal_marks(self) -> set[str]:
-        return decimal_marks(chain.from_iterable(self.rows))
+        # 192.168.10.101 would prove that points separate thousands.
+        return decimal_marks(cell for cell in chain.from_iterable(self.rows) if cell.count(".") < 3)
 
 
 class Table:
-    """Finds the `wanted` columns on opening. `columns` names those of a file that has no header."""
+    """Finds the `wanted` columns on opening. `columns` names those of a file that has no header.
+
+    A row that starts with "Total" is passed over, unless that is one of the `categories` expected.
+    If the file is `growing`, so is a last line that has no line end.
+    """
 
     def __init__(
-        self, path: Path, *, wanted: Sequence[str] = (), columns: Sequence[str] = (), growing: bool = False
+        self,
+        path: Path,
+        *,
+        wanted: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        categories: Sequence[object] = (),
+        growing: bool = False,
     ) -> None:
         self.path = path
         self._growing = growing
+        expected = set(map(fold, categories))
+        self._totals = {word for word in _TOTALS if fold(word) not in expected}
         self._at_unterminated_line = False
         self._encoding, start = _read_start(path)
         self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns)
@@ -83,7 +96,7 @@ class Table:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         width, above = len(self.layout.names), self.layout.lines_above
-        suspects = {"", *_TOTALS, *self.layout.names[:1], *(f"\ufeff{n}" for n in self.layout.names[:1])}
+        suspects = {"", *self._totals, *self.layout.names[:1], *(f"\ufeff{n}" for n in self.layout.names[:1])}
         reader = csv.reader(
             self._lines(), delimiter=self.layout.delimiter, skipinitialspace=True, strict=True
         )
@@ -95,8 +108,9 @@ class Table:
                     yield line, row
                 line = above + reader.line_num + 1
         except csv.Error as error:
-            cut_short = self._at_unterminated_line and (self._growing or line >= above + reader.line_num)
-            if not cut_short:
+            is_last_line = self._at_unterminated_line and line == above + reader.line_num
+            is_cut_short = "end of data" in str(error) and (self._growing or is_last_line)
+            if not is_cut_short:
                 problem = f'a quote is out of place ({error}). Close it, and write a quote in a cell as "".'
                 raise self._unreadable(line, problem) from error
 
@@ -139,9 +153,11 @@ class Table:
     def _is_remark(self, row: list[str], first: str) -> bool:
         """A total, a repeated header, a comment, or a note on a line of its own."""
         width = len(self.layout.names)
-        if row[0] in _TOTALS or (first.startswith("#") and len(row) != width):
+        if row[0] in self._totals or (first.startswith("#") and len(row) != width):
             return True
-        if width > 1 and not any(row[1:]) and not is_number(first):
+        # A time or an identifier beside empty cells is a row of missing values.
+        is_prose = not first[0].isdigit() and not is_number(first) and (len(row) == 1 or " " in first)
+        if width > 1 and not any(row[1:]) and is_prose:
             return True
         return fold(row[0]) == self._folded_names[0] and list(map(fold, row)) == self._folded_names
 

@@ -16,7 +16,8 @@ def read_table(path: Path, spec: DataSpec, *, growing: bool) -> Rows:
     if spec.label is None:
         problem = f"{path} is a table, so the task's [data] must give `features` and `label`."
         raise SitOut(Reason.MISSING_COLUMN, problem)
-    table = Table(path, wanted=(*spec.features, spec.label), columns=spec.columns, growing=growing)
+    wanted = (*spec.features, spec.label)
+    table = Table(path, wanted=wanted, columns=spec.columns, categories=spec.classes, growing=growing)
     columns: list[Column] = [NumberColumn(table, name) for name in spec.features]
     if spec.classes:
         columns.append(ClassColumn(table, spec.label, spec.classes))
@@ -40,7 +41,9 @@ def _convert(block: Block, columns: list[Column]) -> Array:
         values = np.array([column.read(block) for column in columns], np.float32).T
     for row, index in np.argwhere(np.isinf(values))[:1]:
         table, position = columns[index].table, columns[index].position
-        problem = f"{block.rows[row][position]!r:.40} is too large. Correct it, or leave the cell empty."
+        problem = (
+            f"{block.rows[row][position]!r:.40} is not a finite float32. Correct it, or leave the cell empty."
+        )
         raise SitOut(Reason.DATA_NOT_FINITE, f"{table.place(block.lines[row], position)}: {problem}")
     return values
 
