@@ -160,14 +160,15 @@ class _Runit:
 
     def start_commands(self) -> list[Command]:
         # runit starts a new service by itself within five seconds, and `sv` fails until then.
-        return self._once_supervised("term", "up")
+        return self._once_supervised(["term"], ["up"])
 
     def stop_commands(self) -> list[Command]:
-        return self._once_supervised("down")
+        # This waits, even for `finish`, since runit writes in the folder until the service is down.
+        return self._once_supervised(["-w", str(RESTART_SECONDS + 5), "force-stop"])
 
-    def _once_supervised(self, *actions: str) -> list[Command]:
+    def _once_supervised(self, *actions: Command) -> list[Command]:
         supervised = (self._service / "supervise").exists()
-        return [["sv", action, str(self._service)] for action in actions if supervised]
+        return [["sv", *action, str(self._service)] for action in actions if supervised]
 
     def _script(self, path: Path, body: str) -> Path:
         return _write(path, f"#!{self._prefix}/bin/sh\n{body}\n", 0o700)

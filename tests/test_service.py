@@ -167,7 +167,7 @@ def test_a_supervised_service_is_restarted_on_reinstall_and_stopped_on_removal(p
     (service / "supervise").mkdir()
     install_service(home)
     uninstall_service()
-    assert phone.calls() == [f"sv {action} {service}" for action in ("term", "up", "down")]
+    assert phone.calls() == [f"sv {action} {service}" for action in ("term", "up", "-w 35 force-stop")]
     assert not service.exists()
     assert list((user_folder / ".termux/boot").iterdir()) == []
 
