@@ -11,6 +11,10 @@ class BadMessage(EdgefedError):
     """Bytes from outside that are malformed, forged or out of turn."""
 
 
+class BadSum(EdgefedError):
+    """A total that wrapped around its ring or holds rubbish. It must be discarded."""
+
+
 class Reason(StrEnum):
     """Why a device sat a round out. This code is all that the coordinator is told."""
 

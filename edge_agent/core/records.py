@@ -1,10 +1,13 @@
 """Dataclasses to bytes and back, with every type checked on the way in."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from types import UnionType
+from typing import Any, TypeVar, overload
 
 import cattrs
 import msgpack
+from cattrs.strategies import configure_tagged_union
 
 from edge_agent.core.errors import BadMessage, EdgefedError
 
@@ -38,14 +41,46 @@ def strict_converter(*, detailed_validation: bool) -> cattrs.Converter:
 converter = strict_converter(detailed_validation=False)
 
 
+def tag_union(union: Any) -> None:
+    """Lets a union of dataclasses travel, by adding each record's class name to it."""
+    configure_tagged_union(union, converter, tag_name="_")
+
+
 def pack(record: object, kind: Any = None) -> bytes:
     """Give `kind` where the reader expects a tagged union."""
     packed: bytes = msgpack.packb(converter.unstructure(record, kind))
     return packed
 
 
-def unpack(data: bytes, kind: type[Record]) -> Record:
+@overload
+def unpack(data: bytes, kind: type[Record]) -> Record: ...
+@overload
+def unpack(data: bytes, kind: UnionType) -> Any: ...
+def unpack(data: bytes, kind: Any) -> Any:
     try:
         return converter.structure(msgpack.unpackb(data), kind)
     except Exception as error:  # Arbitrary bytes can fail in many ways, which all mean the same.
         raise BadMessage(f"malformed data: {error!r:.200}") from error
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    """Any release can read this much, and so tell a newer file from a damaged one."""
+
+    version: int
+    body: bytes
+
+
+def pack_versioned(record: object, version: int) -> bytes:
+    return pack(_Versioned(version, pack(record)))
+
+
+def unpack_versioned(data: bytes, kind: type[Record], version: int) -> Record:
+    stored = unpack(data, _Versioned)
+    if stored.version != version:
+        raise EdgefedError(
+            f"This {kind.__name__.lower()} has format {stored.version}, and this edgefed reads format "
+            f"{version}. "
+            "Install the release that wrote it, or a later one."
+        )
+    return unpack(stored.body, kind)

@@ -33,10 +33,17 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
-def parse_settings(data: bytes, kind: type[Settings], *, source: str) -> Settings:
+def parse_settings(
+    data: bytes, kind: type[Settings], *, source: str, defaults: dict[str, dict[str, Any]] | None = None
+) -> Settings:
+    """`defaults` gives values, by table and key, for what the file leaves out."""
     require(len(data) <= MAX_SETTINGS_BYTES, f"{source} is over 1 MiB, so it can't be a settings file.")
     try:
-        return converter.structure(tomllib.loads(decode_text(data)), kind)
+        tables = tomllib.loads(decode_text(data))
+        for name, values in (defaults or {}).items():
+            if isinstance(tables.setdefault(name, {}), dict):
+                tables[name] = values | tables[name]
+        return converter.structure(tables, kind)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise EdgefedError(f"{source} is not valid TOML: {error}.") from error
     except BaseValidationError as error:
@@ -47,7 +54,7 @@ def _problems(error: Exception, path: tuple[str, ...]) -> Iterator[str]:
     key = ".".join(path)
     section = f"in [{key}], " if path else ""
     if not isinstance(error, BaseValidationError):
-        yield f"`{key}` is missing. Add it." if isinstance(error, KeyError) else f"`{key}` {error}."
+        yield f"`{key}` is missing. Add it." if isinstance(error, KeyError) else _sentence(f"`{key}` {error}")
         return
     for cause in error.exceptions:
         notes = getattr(cause, "__notes__", None)
@@ -62,9 +69,17 @@ def _problems(error: Exception, path: tuple[str, ...]) -> Iterator[str]:
             yield from _problems(cause, path + step)
 
 
+def _origin(kind: object) -> Any:
+    return get_origin(kind)
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def _choice(value: object, kind: Any) -> object:
     if value not in get_args(kind):
-        raise EdgefedError(f"can't be {value!r:.40}. {suggest(value, get_args(kind))}".rstrip("."))
+        raise EdgefedError(f"can't be {value!r:.40}. {suggest(value, get_args(kind))}")
     return value
 
 
@@ -88,6 +103,6 @@ def _table(kind: Any) -> Any:
     return _expecting(dict, "a [table]", converter.gen_structure_attrs_fromdict(kind))
 
 
-converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _choice)
-converter.register_structure_hook_factory(lambda kind: get_origin(kind) in (list, tuple), _sequence)
+converter.register_structure_hook_func(lambda kind: _origin(kind) is Literal, _choice)
+converter.register_structure_hook_factory(lambda kind: _origin(kind) in (list, tuple), _sequence)
 converter.register_structure_hook_factory(lambda kind: hasattr(kind, "__dataclass_fields__"), _table)

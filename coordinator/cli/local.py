@@ -1,0 +1,85 @@
+"""Commands that need no fleet."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import click
+
+from coordinator.cli.opening import PATH
+
+
+@click.command()
+@click.argument("task_file", metavar="[TASK.toml]", type=PATH, required=False)
+@click.option(
+    "--data", metavar="DIR", type=PATH, help="A folder of datasets for each device; goes with TASK.toml."
+)
+@click.option("--broker", metavar="URL", help="Use this broker in place of the embedded one.")
+@click.option(
+    "--out", metavar="RUN", type=PATH, default="runs/demo", show_default=True, help="The folder to write."
+)
+def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Path) -> None:
+    """Run a real fleet on this machine, a process for each device.
+
+    Without TASK.toml, ten devices learn to read handwritten digits.
+    """
+    if (task_file is None) != (data is None):
+        raise click.UsageError("TASK.toml and --data go together. Give both, or neither for the digits.")
+    from coordinator.cli.render import render_summary
+    from coordinator.simulation.demo import demo, demo_digits
+    from coordinator.submission import read_submission
+
+    summary = (
+        demo(read_submission(task_file), data, out, broker=broker)
+        if task_file and data
+        else demo_digits(out, broker=broker)
+    )
+    click.echo(render_summary(summary, out))
+
+
+@click.command()
+@click.argument("task_file", metavar="TASK.toml", type=PATH)
+@click.option("--data", metavar="DIR", type=PATH, required=True, help="A folder of datasets for each device.")
+@click.option("--out", metavar="RUN", type=PATH, required=True, help="The folder to write.")
+@click.option(
+    "--seed", type=int, help="Repeat a run exactly. Left out, one is drawn and saved in result.json."
+)
+@click.option("--workers", type=click.IntRange(1), help="Processes to use.  [default: one for each core]")
+def simulate(task_file: Path, data: Path, out: Path, seed: int | None, workers: int | None) -> None:
+    """Run the same coordinator and agents in memory, for many devices."""
+    from coordinator.cli.render import render_summary
+    from coordinator.simulation.simulate import simulate
+    from coordinator.submission import read_submission
+
+    seed = secrets.randbits(32) if seed is None else seed
+    click.echo(
+        render_summary(simulate(read_submission(task_file), data, out, seed=seed, workers=workers), out)
+    )
+
+
+@click.command("compile")
+@click.argument("model", metavar="MODEL.onnx", type=PATH)
+@click.option(
+    "--loss",
+    type=click.Choice(["cross_entropy", "binary_cross_entropy", "mse"]),
+    help="Left out, the first of these that suits the model.",
+)
+@click.option("--batch-size", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--out", metavar="PLAN", type=PATH, help="Save the plan, for `edge_agent.Trainer`.")
+def compile_command(model: Path, loss: Any, batch_size: int, out: Path | None) -> None:
+    """Say whether a model can train, and at what cost."""
+    from coordinator.compiler import compile_model, describe
+    from edge_agent.core.errors import EdgefedError
+
+    refusals = []
+    for candidate in [loss] if loss else ["cross_entropy", "binary_cross_entropy", "mse"]:
+        try:
+            compiled = compile_model(model, loss=candidate, batch_size=batch_size)
+            break
+        except EdgefedError as refusal:
+            refusals.append(refusal)
+    else:
+        raise refusals[0]
+    click.echo(describe(compiled))
+    if out:
+        compiled.save(out)

@@ -1,0 +1,75 @@
+"""Shows a task's rounds as they are committed, and what it waits for in between."""
+
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rich.console import Console
+from rich.text import Text
+
+from coordinator.store.store import Store
+from coordinator.store.tables import RoundRow, State, TaskRow
+from edge_agent.core.settings import require
+from edge_agent.host.tables import size
+
+POLL_SECONDS = 0.1
+QUIET_SECONDS = 1.5
+"""Where there is no terminal, a wait gets a line once it has lasted this long."""
+
+
+class Progress:
+    def __init__(self, store: Store, task_id: str) -> None:
+        self._tasks, self._task_id = store.tasks, task_id
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._spinner = self._console.status("")
+        self._shown = 0
+        self._wait: tuple[int, str] = (0, "")
+        self._say_at: float | None = None
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._spinner.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spinner.stop()
+
+    def update(self, instead: str | None = None) -> TaskRow:
+        """`instead` replaces what the store says that the task waits for."""
+        task = self._tasks.get(self._task_id)
+        if task.round > self._shown:
+            for row in self._tasks.rounds(task.id, after=self._shown):
+                self._console.print(_describe(row, task.rounds))
+                self._shown = row.round
+        if task.state == State.RUNNING:
+            self._show_wait(task.round + 1, instead or task.detail)
+        return task
+
+    def follow(self, check: Callable[[TaskRow], str | None]) -> TaskRow:
+        """Until the task stops running. `check` may raise, or say what the task really waits for."""
+        instead = None
+        while (task := self.update(instead)).state == State.RUNNING:
+            instead = check(task)
+            time.sleep(POLL_SECONDS)
+        return task
+
+    def _show_wait(self, round_: int, detail: str) -> None:
+        line, now = f"round {round_}: {detail}", time.monotonic()
+        if (round_, detail) != self._wait:
+            self._wait, self._say_at = (round_, detail), now + QUIET_SECONDS
+            self._spinner.update(Text(line))
+        elif detail and self._say_at and now >= self._say_at and not self._console.is_terminal:
+            self._console.print(line)
+            self._say_at = None
+
+
+def require_finished(task: TaskRow) -> None:
+    why = f": {task.detail}" if task.detail else ""
+    require(task.state == State.FINISHED, f"{task.name} is {task.state} after {task.round} rounds{why}.")
+
+
+def _describe(row: RoundRow, rounds: int) -> str:
+    return (
+        f"round {row.round:>{len(str(rounds))}}/{rounds}  loss {row.loss:<9.4g} {row.devices} devices  "
+        f"{row.seconds:.2f} s  {size(row.bytes_up)} up  {size(row.bytes_down)} down"
+    )

@@ -1,0 +1,78 @@
+"""Work that needs rounds, and what it knows about who can do it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+
+from coordinator.fleet.switchboard import Peer
+from coordinator.rounds.round import Round, Script
+from coordinator.task import CohortSettings
+from edge_agent.core.errors import Reason
+from edge_agent.core.protocol.certificates import Trust
+from edge_agent.core.protocol.keys import SigningKey
+from edge_agent.core.randomness import Entropy
+
+FIRST_REST, LONGEST_REST = 10.0, 600.0
+"""A device that sits out isn't asked again for a while, and for longer each time."""
+
+
+@dataclass(frozen=True)
+class Signatory:
+    """The running coordinator, as devices know it."""
+
+    key: SigningKey
+    trust: Trust
+    epoch: int
+    entropy: Entropy
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    peer: Peer
+    reason: Reason
+    rest: float
+    until: float
+
+
+class Job(ABC):
+    def __init__(self, cohort: CohortSettings) -> None:
+        self.cohort = cohort
+        self.round: Round | None = None
+        self.done = False
+        self.waiting_for = "waiting for devices"
+        self.short_since: float | None = None
+        """Since when too few devices have been there for a full cohort."""
+        self.not_before = -math.inf
+        self._refusals: dict[str, _Refusal] = {}
+
+    @abstractmethod
+    def play(self, round_: Round) -> Script[None]:
+        """One attempt at the next round."""
+
+    def concerns(self, peer: Peer) -> bool:
+        return True
+
+    def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
+        """What keeps a device that this job concerns from taking part now."""
+        if not peer.check_in or peer.silent:
+            return ("silent",)
+        refusal = self._refusals.get(peer.id)
+        if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.
+            return (refusal.reason,)
+        return peer.check_in.blockers or (() if peer.check_in.can_train else (Reason.NO_RUNTIME,))
+
+    @property
+    def sat_out(self) -> dict[str, int]:
+        return dict(Counter(str(refusal.reason) for refusal in self._refusals.values()))
+
+    def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
+        earlier = self._refusals.get(peer.id)
+        rest = (
+            min(2 * earlier.rest, LONGEST_REST) if earlier and reason != Reason.NOT_ELIGIBLE else FIRST_REST
+        )
+        self._refusals[peer.id] = _Refusal(peer, reason, rest, now + rest)
+
+    def note_contributors(self, round_: Round) -> None:
+        for device in round_.members:
+            self._refusals.pop(device, None)

@@ -1,0 +1,173 @@
+"""One attempt at a round.
+
+What a round does is written as a script: a generator that yields one `Ask` for each phase, and goes on when
+that phase has closed. This file runs the script against the devices and the clock.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from coordinator.fleet.switchboard import Peer, Switchboard
+from coordinator.task import CohortSettings
+from edge_agent.core.errors import BadMessage, Reason
+from edge_agent.core.protocol.blobs import Parcel
+from edge_agent.core.protocol.messages import Decline, Dismiss, Reply, Request, RoundRequest
+
+Result = TypeVar("Result")
+
+WATCH_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    """A phase. It closes when all or `enough` have answered, or at its deadline; the rest are dismissed."""
+
+    what: str
+    request: Callable[[Peer], Request]
+    reply: type
+    take: Callable[[Peer, Any], None]
+    quorum: int
+    timeout: float
+    enough: float = math.inf
+    replace_leavers: bool = False
+
+
+Script = Generator[Ask, None, Result]
+
+
+class TooFew(Exception):
+    """Raised inside a script when a phase closes below its quorum."""
+
+
+class Round:
+    def __init__(
+        self,
+        ticket: int,
+        peers: Iterable[Peer],
+        cohort: CohortSettings,
+        switchboard: Switchboard,
+        *,
+        recruit: Callable[[], Peer | None],
+        on_decline: Callable[[Peer, Reason, float], None],
+    ) -> None:
+        self.ticket, self.cohort = ticket, cohort
+        self.members: dict[str, Peer] = {}
+        self.parcels: dict[bytes, Parcel] = {}
+        """What members may download, by digest."""
+        self.over = False
+        self.deadline = -math.inf
+        self._switchboard, self._recruit, self._on_decline = switchboard, recruit, on_decline
+        self._pending: dict[str, Peer] = {}
+        self._answers = 0
+        self._bytes_up = self._bytes_down = 0
+        for peer in peers:
+            self._add(peer)
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The bytes that devices have sent and received while they were members."""
+        sessions = [peer.session for peer in self.members.values()]
+        return (
+            self._bytes_up + sum(session.bytes_received for session in sessions),
+            self._bytes_down + sum(session.bytes_sent for session in sessions),
+        )
+
+    @property
+    def waiting_for(self) -> str:
+        wanted = min(self._ask.enough, self._answers + len(self._pending))
+        return f"waiting for {self._ask.what}: {self._answers} of {wanted} (needs {self._ask.quorum})"
+
+    def start(self, script: Script[None], now: float) -> None:
+        self._script = script
+        self._open(next(script), now)
+
+    def receive(self, peer: Peer, reply: Reply, now: float) -> None:
+        if isinstance(reply, Decline):
+            self._on_decline(peer, reply.reason, now)
+            self._lose(peer, dismiss=False)
+        elif (
+            peer.id in self._pending
+            and isinstance(reply, self._ask.reply)
+            and self._answers < self._ask.enough
+        ):
+            try:
+                self._ask.take(peer, reply)
+            except BadMessage:
+                self._on_decline(peer, Reason.DEVICE_ERROR, now)
+                self._lose(peer)
+            else:
+                del self._pending[peer.id]
+                self._answers += 1
+
+    def poll(self, now: float) -> None:
+        for peer in [peer for peer in self.members.values() if peer.gone]:
+            self._lose(peer)
+        if now >= self.deadline:
+            self._watch(now)
+        while not self.over and (
+            not self._pending or self._answers >= self._ask.enough or now >= self._closes_at
+        ):
+            self._close(now)
+
+    def abandon(self) -> None:
+        for peer in list(self.members.values()):
+            self._remove(peer)
+        self.over = True
+
+    def _open(self, ask: Ask, now: float) -> None:
+        self._ask, self._answers = ask, 0
+        self._closes_at = now + ask.timeout
+        self._asked_at = dict.fromkeys(self.members, now)
+        self.deadline = min(self._closes_at, now + WATCH_SECONDS)
+        for peer in self.members.values():
+            self._request(peer)
+
+    def _request(self, peer: Peer) -> None:
+        self._pending[peer.id] = peer
+        self._switchboard.send(peer, RoundRequest(self.ticket, self._ask.request(peer)))
+
+    def _close(self, now: float) -> None:
+        for peer in list(self._pending.values()):
+            if now - peer.session.stream.last_heard > self.cohort.reply_timeout / 2:
+                peer.silent_since = now
+            self._remove(peer)
+        try:
+            if self._answers >= self._ask.quorum:
+                self._open(next(self._script), now)
+            else:
+                shortfall = f"only {self._answers} of the {self._ask.quorum} {self._ask.what} needed came"
+                self._open(self._script.throw(TooFew(shortfall)), now)
+        except StopIteration:
+            self.over = True
+
+    def _watch(self, now: float) -> None:
+        """A device may work for long, but not be silent for long: the agent answers probes meanwhile."""
+        for peer in list(self._pending.values()):
+            silence = now - max(peer.session.stream.last_heard, self._asked_at.setdefault(peer.id, now))
+            if silence >= self.cohort.reply_timeout:
+                peer.silent_since = now
+                self._lose(peer)
+            elif silence >= self.cohort.reply_timeout / 3:
+                self._switchboard.probe(peer, now)
+        self.deadline = min(self._closes_at, now + min(WATCH_SECONDS, self.cohort.reply_timeout / 3))
+
+    def _lose(self, peer: Peer, *, dismiss: bool = True) -> None:
+        self._remove(peer, dismiss=dismiss)
+        if self._ask.replace_leavers and (recruit := self._recruit()):
+            self._add(recruit)
+            self._request(recruit)
+
+    def _add(self, peer: Peer) -> None:
+        self.members[peer.id] = peer
+        self._bytes_up -= peer.session.bytes_received
+        self._bytes_down -= peer.session.bytes_sent
+
+    def _remove(self, peer: Peer, *, dismiss: bool = True) -> None:
+        del self.members[peer.id]
+        self._pending.pop(peer.id, None)
+        if dismiss:
+            self._switchboard.send(peer, RoundRequest(self.ticket, Dismiss()))
+        self._bytes_up += peer.session.bytes_received
+        self._bytes_down += peer.session.bytes_sent

@@ -1,0 +1,119 @@
+"""Decides which job starts a round, when, and with which devices."""
+
+import math
+from collections import Counter
+from itertools import count
+from random import Random
+
+from coordinator.fleet.switchboard import Peer, Switchboard
+from coordinator.rounds.job import Job
+from coordinator.rounds.round import Round
+from coordinator.words import explain_obstacles
+from edge_agent.core.randomness import Entropy
+
+RETRY_SECONDS = 1.0
+"""Keeps a round that fails at once from spinning."""
+
+
+class Scheduler:
+    """Jobs take turns: the one that has waited longest has the first claim on each device that comes free."""
+
+    def __init__(self, switchboard: Switchboard, entropy: Entropy) -> None:
+        self.jobs: list[Job] = []
+        self._switchboard = switchboard
+        self._random = Random(entropy(32))
+        self._tickets = count(1)
+        self._claimed: set[str] = set()
+        self._look_at = -math.inf
+
+    @property
+    def deadline(self) -> float:
+        return min([self._look_at, *(job.round.deadline for job in self.jobs if job.round)])
+
+    def add(self, job: Job) -> None:
+        self.jobs.insert(0, job)
+        self.look_again()
+
+    def remove(self, job: Job) -> None:
+        if job.round:
+            job.round.abandon()
+        self.jobs.remove(job)
+        self.look_again()
+
+    def look_again(self) -> None:
+        self._look_at = -math.inf
+
+    def round_of(self, peer: Peer) -> Round | None:
+        return next(
+            (job.round for job in self.jobs if job.round and job.round.members.get(peer.id) is peer), None
+        )
+
+    def poll(self, now: float) -> None:
+        for job in self.jobs:
+            if job.round:
+                job.round.poll(now)
+                if job.round.over:
+                    job.not_before = now if job.round.members else now + RETRY_SECONDS
+                    job.round = None
+                    self.look_again()
+        if now >= self._look_at:
+            self._look_at, self._claimed = math.inf, set()
+            for job in [job for job in self.jobs if not job.round and not job.done]:
+                self._gather(job, now)
+
+    def _gather(self, job: Job, now: float) -> None:
+        cohort = job.cohort
+        obstacles = {
+            peer: job.obstacles(peer, now) for peer in self._switchboard.peers.values() if job.concerns(peer)
+        }
+        able = [peer for peer, found in obstacles.items() if not found]
+        # A shortage is waited out once, not before every round.
+        short = len(able) < cohort.devices_per_round
+        job.short_since = None if not short else now if job.short_since is None else job.short_since
+        gathered_at = job.short_since + cohort.gather_timeout if job.short_since is not None else now
+        if len(able) < cohort.min_devices:
+            job.short_since, gathered_at = now, math.inf
+        if now < gathered_at:
+            counts = Counter(obstacle for found in obstacles.values() for obstacle in found)
+            wanted = cohort.min_devices if gathered_at == math.inf else cohort.devices_per_round
+            job.waiting_for = (
+                f"waiting for devices: {len(able)} of {wanted} eligible{explain_obstacles(counts)}"
+            )
+            return
+        free = [peer for peer in able if self._is_free(peer)]
+        if now < job.not_before:
+            self._look_at = min(self._look_at, job.not_before)
+        elif len(free) < min(len(able), cohort.devices_per_round):
+            job.waiting_for = (
+                f"waiting for devices: {len(free)} free, {len(able) - len(free)} busy with other work"
+            )
+            self._claimed.update(peer.id for peer in free)
+        else:
+            self._start(job, free, now)
+
+    def _start(self, job: Job, free: list[Peer], now: float) -> None:
+        free.sort(key=lambda peer: peer.id)
+        self._random.shuffle(free)
+        chosen, spare = free[: job.cohort.invitations], free[job.cohort.invitations :]
+
+        def recruit() -> Peer | None:
+            while spare:
+                peer = spare.pop()
+                if not peer.gone and self._is_free(peer) and not job.obstacles(peer, now):
+                    return peer
+            return None
+
+        job.round = Round(
+            next(self._tickets),
+            chosen,
+            job.cohort,
+            self._switchboard,
+            recruit=recruit,
+            on_decline=job.note_refusal,
+        )
+        job.round.start(job.play(job.round), now)
+        self.jobs.remove(job)
+        self.jobs.append(job)
+
+    def _is_free(self, peer: Peer) -> bool:
+        return peer.id not in self._claimed and not self.round_of(peer)

@@ -1,0 +1,1 @@
+"""Whole fleets on one machine: as processes over MQTT, or in memory."""

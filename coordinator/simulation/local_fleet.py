@@ -1,0 +1,59 @@
+"""What `demo` and `simulate` share: a folder of devices, their policy, and knowing when to give up."""
+
+import sys
+import time
+from pathlib import Path
+
+from coordinator.fleet.invitations import make_token
+from coordinator.home import Home
+from coordinator.store.tables import TaskRow
+from coordinator.task import Task
+from coordinator.words import CURES, explain_obstacles
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.policy import Policy
+from edge_agent.core.protocol.certificates import InvitationTerms
+from edge_agent.core.protocol.token import Token
+from edge_agent.core.randomness import Entropy
+from edge_agent.core.settings import require
+
+
+def device_folders(data: Path, task: Task) -> list[Path]:
+    require(data.is_dir(), f"{data} is not a folder. --data takes one that holds a folder for each device.")
+    folders = sorted(
+        path for path in data.absolute().iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
+    )
+    fewest = task.training.min_devices
+    require(
+        len(folders) >= fewest,
+        f"{data} has {len(folders)} device folders, and a round needs at least {fewest} devices "
+        "(`min_devices`). "
+        f"Add folders that each hold {task.data.name}.npz or {task.data.name}.csv.",
+    )
+    return folders
+
+
+def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
+    """Its policy allows whatever the task asks."""
+    unlimited = float(sys.maxsize)
+    policy = Policy(
+        require_masking=task.privacy.masking,
+        min_cohort=1,
+        max_memory_mb=unlimited,
+        max_minutes=unlimited,
+        max_download_mb=unlimited,
+    )
+    return make_token(
+        home.fleet(), home.authority_key(), InvitationTerms(devices, time.time() + 86_400), policy, entropy
+    )
+
+
+def require_enough_left(row: TaskRow, task: Task, devices: int) -> None:
+    """A real fleet would wait for more devices. Here none will come."""
+    left = devices - sum(row.sat_out.values())
+    if left < task.training.min_devices:
+        cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
+        raise EdgefedError(
+            f"Round {row.round + 1} needs {task.training.min_devices} devices, and {max(left, 0)} can "
+            "take part"
+            f"{explain_obstacles(row.sat_out)}. {cure}".strip()
+        )

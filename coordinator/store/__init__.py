@@ -1,0 +1,1 @@
+"""What the coordinator keeps: tables through SQLAlchemy, and model files beside them."""

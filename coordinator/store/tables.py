@@ -1,0 +1,92 @@
+"""The tables. A change here needs a migration, and a test holds the two together."""
+
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class Row(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        int: BigInteger,
+        float: Double,
+        list[str]: JSON,
+        dict[str, int]: JSON,
+        dict[str, Any]: JSON,
+    }
+
+
+class EpochRow(Row):
+    """One for each start of the coordinator."""
+
+    __tablename__ = "epochs"
+
+    epoch: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+
+
+class InvitationRow(Row):
+    __tablename__ = "invitations"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    uses: Mapped[int]
+    used: Mapped[int] = mapped_column(default=0)
+    expires: Mapped[float]
+    labels: Mapped[list[str]]
+    revoked: Mapped[float | None]
+
+
+class DeviceRow(Row):
+    __tablename__ = "devices"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    invitation: Mapped[str] = mapped_column(ForeignKey("invitations.id"))
+    certificate: Mapped[bytes]
+    labels: Mapped[list[str]]
+    enrolled: Mapped[float]
+    revoked: Mapped[float | None] = mapped_column(index=True)
+    last_contact: Mapped[float | None]
+    online: Mapped[bool] = mapped_column(default=False, index=True)
+    platform: Mapped[str] = mapped_column(default="")
+    version: Mapped[str] = mapped_column(default="")
+    blockers: Mapped[list[str]] = mapped_column(default=list)
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+
+
+class TaskRow(Row):
+    __tablename__ = "tasks"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    submitted: Mapped[float]
+    settings: Mapped[dict[str, Any]]
+    parameters: Mapped[int]
+    state: Mapped[str] = mapped_column(index=True)
+    round: Mapped[int] = mapped_column(default=0)
+    """How many rounds have been applied."""
+    rounds: Mapped[int]
+    detail: Mapped[str] = mapped_column(default="")
+    """What the task waits for, or why it is paused."""
+    sat_out: Mapped[dict[str, int]] = mapped_column(default=dict)
+    """How many devices gave each reason code when they were last asked."""
+
+
+class RoundRow(Row):
+    __tablename__ = "rounds"
+
+    task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    round: Mapped[int] = mapped_column(primary_key=True)
+    finished: Mapped[float]
+    devices: Mapped[int]
+    examples: Mapped[int]
+    seconds: Mapped[float]
+    loss: Mapped[float]
+    bytes_up: Mapped[int]
+    bytes_down: Mapped[int]
+    attempts: Mapped[int]

@@ -1,0 +1,131 @@
+"""Tasks, their rounds and their model files.
+
+A round's weights reach the disk before its row does, so the round that a task row names always has its file.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from sqlalchemy import case, select, update
+from sqlalchemy.orm import Session, sessionmaker
+
+from coordinator.store.tables import RoundRow, State, TaskRow
+from coordinator.task import Task
+from edge_agent.core.compression.download import weights_from_bytes, weights_to_bytes
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.plan import Plan, Weights
+from edge_agent.core.records import converter
+from edge_agent.core.settings import require, suggest
+from edge_agent.host.files import write_atomically
+
+UNFINISHED = (State.RUNNING, State.PAUSED)
+
+
+def settings_of(row: TaskRow) -> Task:
+    return converter.structure(row.settings, Task)
+
+
+class Tasks:
+    def __init__(self, sessions: sessionmaker[Session], folder: Path) -> None:
+        self._sessions, self._folder = sessions, folder
+
+    def add(self, task: Task, *, model: bytes, plan: Plan, weights: Weights) -> str:
+        task_id = os.urandom(8).hex()
+        with self._sessions.begin() as session:
+            twin = session.scalar(
+                select(TaskRow).where(TaskRow.name == task.name, TaskRow.state.in_(UNFINISHED))
+            )
+            require(
+                twin is None,
+                f"A task named {task.name!r} hasn't finished. "
+                "Change `name`, or end it with `edgefed cancel`.",
+            )
+            (self._folder / task_id).mkdir(parents=True)
+            write_atomically(self._folder / task_id / "model.onnx", model)
+            write_atomically(self._folder / task_id / "plan", plan.to_bytes())
+            write_atomically(self._weights_file(task_id, 0), weights_to_bytes(weights))
+            session.add(
+                TaskRow(
+                    id=task_id,
+                    name=task.name,
+                    submitted=time.time(),
+                    settings=asdict(task),  # Defaults too, so that it keeps its meaning if they change.
+                    parameters=plan.parameters,
+                    state=State.RUNNING,
+                    rounds=task.training.rounds,
+                )
+            )
+        return task_id
+
+    def get(self, task_id: str) -> TaskRow:
+        with self._sessions() as session:
+            return session.get_one(TaskRow, task_id)
+
+    def named(self, name: str) -> TaskRow:
+        """The latest task of that name."""
+        rows = {row.name: row for row in self.all()}
+        if name not in rows:
+            cure = suggest(name, rows) if rows else "Submit one with `edgefed submit TASK.toml`."
+            raise EdgefedError(f"There is no task named {name!r}. {cure}")
+        return rows[name]
+
+    def all(self) -> Sequence[TaskRow]:
+        with self._sessions() as session:
+            return session.scalars(select(TaskRow).order_by(TaskRow.submitted)).all()
+
+    def running(self) -> Sequence[TaskRow]:
+        with self._sessions() as session:
+            return session.scalars(
+                select(TaskRow).where(TaskRow.state == State.RUNNING).order_by(TaskRow.submitted)
+            ).all()
+
+    def rounds(self, task_id: str, *, after: int = 0) -> Sequence[RoundRow]:
+        with self._sessions() as session:
+            query = select(RoundRow).where(RoundRow.task == task_id, RoundRow.round > after)
+            return session.scalars(query.order_by(RoundRow.round)).all()
+
+    def change(self, task_id: str, *, while_in: Sequence[State], **values: object) -> bool:
+        """Returns whether the task was in one of those states."""
+        with self._sessions.begin() as session:
+            query = update(TaskRow).where(TaskRow.id == task_id, TaskRow.state.in_(while_in))
+            return session.connection().execute(query.values(**values)).rowcount > 0
+
+    def commit_round(self, row: RoundRow, packed_weights: bytes) -> bool:
+        """Returns False, and stores nothing, if the task has been paused or cancelled meanwhile."""
+        write_atomically(self._weights_file(row.task, row.round), packed_weights)
+        advance = (
+            update(TaskRow)
+            .where(TaskRow.id == row.task, TaskRow.state == State.RUNNING, TaskRow.round == row.round - 1)
+            .values(
+                round=row.round,
+                detail="",
+                state=case((TaskRow.rounds <= row.round, State.FINISHED), else_=TaskRow.state),
+            )
+        )
+        with self._sessions.begin() as session:
+            if committed := session.connection().execute(advance).rowcount > 0:
+                session.add(row)
+        self._weights_file(row.task, row.round - 1 if committed else row.round).unlink(missing_ok=True)
+        return committed
+
+    def model(self, task_id: str) -> bytes:
+        return (self._folder / task_id / "model.onnx").read_bytes()
+
+    def plan(self, task_id: str) -> Plan:
+        return Plan.from_bytes((self._folder / task_id / "plan").read_bytes())
+
+    def weights(self, task_id: str) -> tuple[int, Weights]:
+        """The latest round and its weights, even while rounds go on."""
+        shapes, tried = self.plan(task_id).shapes, None
+        while (latest := self.get(task_id).round) != tried:
+            with suppress(FileNotFoundError):
+                return latest, weights_from_bytes(self._weights_file(task_id, latest).read_bytes(), shapes)
+            tried = latest
+        raise EdgefedError(f"{self._weights_file(task_id, latest)} is missing. Restore it from a backup.")
+
+    def _weights_file(self, task_id: str, round_: int) -> Path:
+        return self._folder / task_id / f"weights-{round_}"

@@ -1,0 +1,1 @@
+"""How summed updates move the model: one file for each published algorithm."""

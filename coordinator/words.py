@@ -1,0 +1,41 @@
+"""Codes from devices, in an operator's words."""
+
+from collections.abc import Mapping
+
+from edge_agent.core.errors import Reason
+from edge_agent.host.command import printable
+
+_OBSTACLES = {
+    "charging": "on battery",
+    "battery": "low on charge",
+    "idle": "in use",
+    "network": "not on an allowed network",
+    "heat": "too hot",
+    "memory": "short of memory",
+    "disk": "short of disk",
+    "hours": "outside their hours",
+    "data_cap": "at their data cap",
+    "silent": "not answering",
+}
+
+CURES: dict[str, str] = {
+    Reason.NO_DATASET: "Give each device the dataset that [data] names.",
+    Reason.UNREADABLE_DATA: "Correct the files that the devices name.",
+    Reason.MISSING_COLUMN: "Correct `features` and `label` in [data].",
+    Reason.MISSING_VALUES: "Set `missing` in [data].",
+    Reason.WRONG_SHAPE: "The data's shape must be that of the model's input.",
+    Reason.BAD_LABELS: "Labels must suit the loss, and classes count from 0.",
+    Reason.UPDATE_NOT_FINITE: "Lower `learning_rate`, or standardise the features.",
+}
+
+
+def explain_obstacles(counts: Mapping[str, int]) -> str:
+    """Such as "; 12 on battery; 2 sat out (wrong_shape)"."""
+    commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:6]
+    return "".join(f"; {count} {_describe(code)}" for code, count in commonest)
+
+
+def _describe(code: str) -> str:
+    if code in _OBSTACLES:
+        return _OBSTACLES[code]
+    return f"sat out ({code})" if code in set(Reason) else f"held by {printable(code)[:40]}"

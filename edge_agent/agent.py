@@ -1,0 +1,188 @@
+"""A device, its conditions and a broker, put together for the command line and for applications."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, NDArray
+
+from edge_agent.core.compression.layout import Segments
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.protocol.topics import Topics
+from edge_agent.core.settings import require
+from edge_agent.data import Datasets, Provider
+from edge_agent.device.conditions import Always, Conditions
+from edge_agent.device.device import Device
+from edge_agent.device.events import Event
+from edge_agent.device.participation import Equipment
+from edge_agent.device.workshop import Bench, Workshop
+from edge_agent.eligibility import Verdict, lower_priority
+from edge_agent.host.command import printable
+from edge_agent.host.files import exclusively
+from edge_agent.profile import this_device
+from edge_agent.runtime_probe import probe_runtime
+from edge_agent.state.home import AgentHome
+from edge_agent.state.ledger import Ledger
+from edge_agent.state.task_models import TaskModels
+from edge_agent.surroundings import Surroundings, eligibility_of
+from edge_agent.transport.broker_url import BrokerUrl
+from edge_agent.transport.mqtt import MqttTransport, Route
+
+log = logging.getLogger(__name__)
+
+REST_AFTER_SECONDS = 120
+"""With no round for this long, the agent saves its models and gives the trainer's memory back."""
+
+
+class Agent:
+    """An enrolled device.
+
+    `datasets` are called afresh for each round, on a worker thread, and return `(x, y)`. They win over files
+    of the same name. `conditions` must hold, beside the built-in ones, for the device to work; `always` skips
+    them all. `on_event` is called on the agent's own threads, and should return quickly.
+    """
+
+    def __init__(
+        self,
+        home: str | Path | None = None,
+        *,
+        datasets: Mapping[str, Provider] | None = None,
+        conditions: Mapping[str, Callable[[], bool | Verdict]] | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        always: bool = False,
+    ) -> None:
+        require(not (always and conditions), "`always` skips every condition. Leave out it or `conditions`.")
+        self._home = AgentHome(home)
+        self._enrolment = self._home.enrolment()
+        self._settings = self._home.settings()
+        self._identity = self._home.identity()
+        self._datasets = Datasets(self._home.data, datasets or {})
+        self._extra_conditions, self._always, self._on_event = conditions or {}, always, on_event
+        self._models = TaskModels(self._home.path / "tasks")
+        self._predicting = threading.Lock()
+        self._stopping = threading.Event()
+        self._wake: Callable[[], None] = lambda: None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def id(self) -> str:
+        return self._identity.id
+
+    def run(self) -> None:
+        """Works until `stop` is called or the program is interrupted."""
+        self._stopping.clear()
+        with self._assembled() as serve:
+            serve()
+
+    def start(self) -> None:
+        """Works on a background thread. What prevents a start is raised here."""
+        require(self._thread is None, "This agent is already started.")
+        self._stopping.clear()
+        resources = ExitStack()
+        serve = resources.enter_context(self._assembled())
+
+        def serve_and_close() -> None:
+            with resources:
+                serve()
+
+        self._thread = threading.Thread(target=serve_and_close, name="edge-agent", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wake()
+        thread, self._thread = self._thread, None
+        if thread and not threading.current_thread().name.startswith(("edge-agent", "eligibility")):
+            thread.join()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def predict(self, name: str, x: ArrayLike) -> NDArray[Any]:
+        """The output of the latest global model that this device received for the task `name`."""
+        with self._predicting:
+            if not (model := self._models.predictor(name)):
+                raise EdgefedError(f"This device has no model {name!r} yet. One comes with its first round.")
+            return model.predict(x)
+
+    @contextmanager
+    def _assembled(self) -> Iterator[Callable[[], None]]:
+        home, trust = self._home, self._enrolment.trust
+        with ExitStack() as stack:
+            stack.enter_context(
+                exclusively(home.lock, f"Another agent is running in {home.path}. Stop it first.")
+            )
+            runtime = probe_runtime()
+            if runtime.ok is False:
+                log.warning("%s. %s", runtime.detail.capitalize(), runtime.cure)
+            ledger = stack.enter_context(closing(Ledger(home.ledger)))
+            transport = MqttTransport(
+                BrokerUrl.parse(self._enrolment.broker), Route.for_device(Topics(trust.fleet), self.id)
+            )
+            self._wake = transport.wake
+            conditions = stack.enter_context(self._conditions(ledger))
+            stack.callback(self._models.save)
+            worker = stack.enter_context(ThreadPoolExecutor(1, "edge-agent-work", initializer=lower_priority))
+
+            def run_on_worker(work: Callable[[], Segments]) -> Future[Segments]:
+                future = worker.submit(work)
+                future.add_done_callback(lambda _: transport.wake())
+                return future
+
+            bench = Bench(threads=self._settings.training.threads)
+            workshop = Workshop(
+                self._datasets, self._settings.policy, conditions, bench, run_on_worker, self._models.remember
+            )
+            equipment = Equipment(self._identity, trust, workshop, ledger, os.urandom, self._notify)
+            device = Device(equipment, this_device(can_train=runtime.ok is not False))
+            stack.enter_context(transport)
+            stack.callback(lambda: transport.publish(device.say_goodbye(time.monotonic())))
+            yield lambda: self._serve(device, transport, bench)
+
+    def _serve(self, device: Device, transport: MqttTransport, bench: Bench) -> None:
+        while not self._stopping.is_set():
+            before = device.rounds_joined
+            transport.drive(device, until=self._stopping.is_set, timeout=REST_AFTER_SECONDS)
+            if device.rounds_joined == before and not device.round:
+                bench.clear()
+                self._models.save()
+
+    @contextmanager
+    def _conditions(self, ledger: Ledger) -> Iterator[Conditions]:
+        if self._always:
+            yield Always()
+            return
+
+        def changed() -> None:
+            self._wake()
+            self._notify(Event("eligibility", surroundings.summary()))
+
+        eligibility = eligibility_of(self._home, ledger, extra=self._extra_conditions)
+        surroundings = Surroundings(eligibility, changed)
+        surroundings.start()
+        try:
+            yield surroundings
+        finally:
+            surroundings.stop()
+
+    def _notify(self, event: Event) -> None:
+        place = f"{event.task}, round {event.round}: " if event.task else ""
+        level = logging.WARNING if event.kind in ("sat_out", "refused") else logging.INFO
+        log.log(
+            level, "%s", printable(f"{place}{event.message}" + (f" [{event.reason}]" if event.reason else ""))
+        )
+        if self._on_event:
+            try:
+                self._on_event(event)
+            except Exception:  # An application's fault mustn't stop the agent.
+                log.exception("The event callback failed.")

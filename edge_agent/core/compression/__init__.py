@@ -1,0 +1,1 @@
+"""Real numbers to narrow integers that still add up under masks, and back."""

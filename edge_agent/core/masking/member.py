@@ -1,0 +1,139 @@
+"""A device's side of one masked sum. Its secrets live in memory alone, and each step runs once."""
+
+from contextlib import suppress
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from edge_agent.core.errors import BadMessage, Reason, SitOut
+from edge_agent.core.masking import shamir
+from edge_agent.core.masking.exchange import (
+    Advert,
+    Confirmation,
+    Confirmations,
+    Context,
+    Entry,
+    Relay,
+    Release,
+    Roster,
+    Shares,
+    Survivors,
+    advert_statement,
+    commit_to,
+    pair_mask,
+    roster_digest,
+    verify_advert,
+)
+from edge_agent.core.masking.ring import Vector, apply_mask
+from edge_agent.core.masking.threshold import MAX_COHORT, is_safe, threshold
+from edge_agent.core.policy import Policy
+from edge_agent.core.protocol.certificates import verify_certificate
+from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, SigningKey, verify
+from edge_agent.core.randomness import SEED_BYTES, Entropy, derive_key
+
+_NONCE = bytes(12)  # Each key seals one message.
+
+
+class Member:
+    """Raises BadMessage or SitOut at a request that could expose a device; the sum is then over for it."""
+
+    def __init__(self, identity: SigningKey, context: Context, policy: Policy, entropy: Entropy) -> None:
+        self._identity, self._context, self._policy, self._entropy = identity, context, policy, entropy
+        self._me = identity.id
+        self._channel_key = AgreementKey(entropy(KEY_BYTES))
+        self._mask_key = AgreementKey(entropy(KEY_BYTES))
+        self._seed = entropy(SEED_BYTES)
+        self._steps = iter(("share", "mask", "confirm", "release"))
+        keys = (self._channel_key.public, self._mask_key.public, commit_to(self._seed))
+        self.advert = Advert(*keys, identity.sign("advert", *advert_statement(context, self._me, *keys)))
+
+    def share(self, roster: Roster) -> Shares:
+        self._step("share")
+        self._entries = self._checked(roster.entries)
+        self._roster = roster_digest(self._context, roster)
+        self._threshold = threshold(len(self._entries), self._context.dropout)
+        self._channels = {
+            peer: self._channel_key.agree(entry.advert.channel_key)
+            for peer, entry in self._entries.items()
+            if peer != self._me
+        }
+        seed_shares, key_shares = (
+            shamir.split(secret, holders=len(self._entries), threshold=self._threshold, entropy=self._entropy)
+            for secret in (self._seed, self._mask_key.secret)
+        )
+        pairs = dict(zip(self._entries, map(bytes.__add__, seed_shares, key_shares), strict=True))
+        self._held = {self._me: pairs.pop(self._me)}
+        return Shares(
+            {peer: self._cipher(self._me, peer).encrypt(_NONCE, pairs[peer], None) for peer in pairs}
+        )
+
+    def mask(self, relay: Relay, vector: Vector) -> None:
+        """Masks `vector` in place."""
+        self._step("mask")
+        _refuse_unless(relay.by_sender.keys() <= self._channels.keys(), "shares from outside the roster")
+        for peer, sealed in relay.by_sender.items():
+            # One peer's bad share mustn't stop the sum: other holders can stand in for this one.
+            with suppress(InvalidTag):
+                self._held[peer] = self._cipher(peer, self._me).decrypt(_NONCE, sealed, None)
+        self._require_enough(len(self._held), "shared their keys")
+        self._masked_with = {self._me, *relay.by_sender}
+        apply_mask(vector, self._seed, sign=1)
+        for peer in relay.by_sender:
+            seed, sign = pair_mask(self._mask_key, self._me, self._entries[peer], self._roster)
+            apply_mask(vector, seed, sign=sign)
+
+    def confirm(self, survivors: Survivors) -> Confirmation:
+        self._step("confirm")
+        self._survivors = sorted(set(survivors.devices))
+        _refuse_unless(self._me in self._survivors, "a survivor list without this device")
+        _refuse_unless(self._masked_with.issuperset(self._survivors), "survivors that it didn't mask with")
+        self._require_enough(len(self._survivors), "survived")
+        return Confirmation(self._identity.sign("survivors", self._roster, self._me, self._survivors))
+
+    def release(self, confirmations: Confirmations) -> Release:
+        """One kind of share for each peer, never both: together they would unmask its upload."""
+        self._step("release")
+        signers = [peer for peer in self._survivors if peer in confirmations.signatures and peer != self._me]
+        _refuse_unless(len(signers) + 1 >= self._threshold, "too few confirmations of the survivor list")
+        for peer in signers[: self._threshold - 1]:
+            statement = (self._roster, peer, self._survivors)
+            verify(self._entries[peer].identity, confirmations.signatures[peer], "survivors", *statement)
+        seed, key = slice(shamir.SHARE_BYTES), slice(shamir.SHARE_BYTES, None)
+        return Release(
+            {peer: pair[seed if peer in self._survivors else key] for peer, pair in self._held.items()}
+        )
+
+    def _step(self, name: str) -> None:
+        if next(self._steps, None) != name:
+            self._steps = iter(())
+            raise BadMessage(f"a request to {name} out of turn")
+
+    def _checked(self, roster: list[Entry]) -> dict[str, Entry]:
+        _refuse_unless(len(roster) <= MAX_COHORT, "an oversized roster")
+        entries = {entry.device: entry for entry in roster}
+        keys = {key for entry in roster for key in (entry.advert.channel_key, entry.advert.mask_key)}
+        _refuse_unless(len(entries) == len(roster), "a roster that names a device twice")
+        _refuse_unless(len(keys) == 2 * len(roster), "a roster that holds a key twice")
+        own = entries.get(self._me)
+        _refuse_unless(own is not None and own.advert == self.advert, "a roster without this device's keys")
+        safe = is_safe(len(roster), self._context.dropout, self._policy.colluders)
+        if not safe or len(roster) < self._policy.min_cohort:
+            raise SitOut(Reason.COHORT_TOO_SMALL, f"A cohort of {len(roster)} is too small for the policy.")
+        for entry in roster:
+            if entry is not own:
+                verify_certificate(entry.certificate, self._context.trust)
+                verify_advert(entry, self._context)
+        return entries
+
+    def _require_enough(self, count: int, did: str) -> None:
+        if count < max(self._threshold, self._policy.min_cohort):
+            raise SitOut(Reason.COHORT_TOO_SMALL, f"Only {count} devices {did}, too few to hide among.")
+
+    def _cipher(self, sender: str, recipient: str) -> ChaCha20Poly1305:
+        secret = self._channels[recipient if sender == self._me else sender]
+        return ChaCha20Poly1305(derive_key(secret, "shares", self._roster, sender, recipient))
+
+
+def _refuse_unless(condition: bool, request: str) -> None:
+    if not condition:
+        raise BadMessage(request)

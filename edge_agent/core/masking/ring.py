@@ -1,0 +1,96 @@
+"""Vectors of integers modulo a power of two, and the masks that hide them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.core.errors import BadMessage
+from edge_agent.core.randomness import keystream
+
+Integers = NDArray[np.integer[Any]]
+Vector = list[Integers]
+"""One array for each ring width in use."""
+
+_ZEROS = memoryview(bytes(1 << 17))  # Masks are made in pieces that stay in cache.
+
+
+@dataclass(frozen=True)
+class Ring:
+    """`size` integers modulo 2**bits. They sit in the next wider machine word, whose overflow is harmless."""
+
+    bits: int
+    size: int
+
+    @property
+    def word_bytes(self) -> int:
+        return next(width for width in (1, 2, 4, 8) if 8 * width >= self.bits)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"<u{self.word_bytes}")
+
+    @property
+    def packed_bytes(self) -> int:
+        return self.bits // 8 * self.size + self.bits % 8 * -(-self.size // 8)
+
+    def zeros(self) -> Integers:
+        return np.zeros(self.size, self.dtype)
+
+    def pack(self, values: Integers) -> bytes:
+        """The whole bytes of each value, then one plane for each bit that is left."""
+        whole, spare = divmod(self.bits, 8)
+        octets = values.view(np.uint8).reshape(self.size, self.word_bytes)
+        planes = [np.packbits(octets[:, whole] & (1 << bit)).tobytes() for bit in range(spare)]
+        return b"".join([octets[:, :whole].tobytes(), *planes])
+
+    def unpack(self, data: bytes) -> Integers:
+        if len(data) != self.packed_bytes:
+            raise BadMessage("an upload of the wrong size")
+        if self.bits == 8 * self.word_bytes:
+            return np.frombuffer(data, self.dtype)
+        whole, spare = divmod(self.bits, 8)
+        head, tail = np.split(np.frombuffer(data, np.uint8), [whole * self.size])
+        octets = np.zeros((self.size, self.word_bytes), np.uint8)
+        octets[:, :whole] = head.reshape(self.size, whole)
+        for bit, plane in enumerate(tail.reshape(spare, -(-self.size // 8))):
+            octets[:, whole] |= np.unpackbits(plane, count=self.size) * np.uint8(1 << bit)
+        return octets.view(self.dtype).ravel()
+
+    def centre(self, values: Integers) -> Integers:
+        """The residues nearest to zero, as signed integers."""
+        signed: Integers = values.view(f"<i{self.word_bytes}")
+        unused = 8 * self.word_bytes - self.bits
+        return (signed << unused) >> unused if unused else signed
+
+
+def apply_mask(vector: Vector, seed: bytes, *, sign: int) -> None:
+    """Adds or subtracts, in place, the mask that `seed` stands for."""
+    stream = keystream(seed)
+    combine = np.add if sign > 0 else np.subtract
+    for values in vector:
+        step = len(_ZEROS) // values.itemsize
+        for start in range(0, len(values), step):
+            piece = values[start : start + step]
+            combine(piece, np.frombuffer(stream.update(_ZEROS[: piece.nbytes]), piece.dtype), out=piece)
+
+
+def pack_vector(rings: Sequence[Ring], vector: Vector) -> list[bytes]:
+    return [ring.pack(values) for ring, values in zip(rings, vector, strict=True)]
+
+
+class RunningSum:
+    """Adds uploads as they come, so that none is kept."""
+
+    def __init__(self, rings: Sequence[Ring]) -> None:
+        self._rings = rings
+        self.total: Vector = [ring.zeros() for ring in rings]
+
+    def add(self, packed: Sequence[bytes]) -> None:
+        if len(packed) != len(self._rings):
+            raise BadMessage("an upload of the wrong size")
+        vector = [ring.unpack(data) for ring, data in zip(self._rings, packed, strict=True)]
+        for total, values in zip(self.total, vector, strict=True):
+            total += values

@@ -1,0 +1,1 @@
+"""What travels between a device and the coordinator, and how it gets there whole and private."""

@@ -1,0 +1,90 @@
+"""The few packets that travel outside a session: enrolment, and opening a session.
+
+Each answer is signed together with what it answers, so a recording of it is of no use later.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from edge_agent.core.protocol.certificates import Application, InvitationTerms
+from edge_agent.core.protocol.keys import SigningKey, verify
+from edge_agent.core.records import pack, tag_union
+
+PROTOCOL_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signed:
+    """A record whose signature covers its kind, its other fields, the fleet and the device concerned."""
+
+    purpose: ClassVar[str]
+    signature: bytes = b""
+
+    def signed(self, key: SigningKey, fleet: str, device: str) -> Self:
+        return replace(self, signature=key.sign(self.purpose, fleet, device, self._body()))
+
+    def verify(self, public_key: bytes, fleet: str, device: str) -> None:
+        verify(public_key, self.signature, self.purpose, fleet, device, self._body())
+
+    def _body(self) -> bytes:
+        return pack(replace(self, signature=b""))
+
+
+@dataclass(frozen=True)
+class Join(Signed):
+    purpose = "join"
+    protocol: int
+    nonce: bytes
+    application: Application
+    terms: InvitationTerms
+
+
+@dataclass(frozen=True)
+class Admitted(Signed):
+    purpose = "admitted"
+    answers: bytes
+    coordinator_signature: bytes
+
+
+@dataclass(frozen=True)
+class Hello(Signed):
+    purpose = "hello"
+    protocol: int
+    key: bytes
+
+
+@dataclass(frozen=True)
+class Welcome(Signed):
+    purpose = "welcome"
+    answers: bytes
+    key: bytes
+
+
+@dataclass(frozen=True)
+class Refused(Signed):
+    """The answer to a Join or a Hello. Its form must never change: it tells of other protocol versions."""
+
+    purpose = "refused"
+    answers: bytes
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forgotten(Signed):
+    """The coordinator no longer knows this session, most likely because it restarted."""
+
+    purpose = "forgotten"
+    session: bytes
+
+
+@dataclass(frozen=True)
+class Started:
+    """A hint to get in touch early. It needs no signature, since that is all it can cause."""
+
+
+Packet = Join | Admitted | Hello | Welcome | Refused | Forgotten | Started
+tag_union(Packet)
+
+
+def encode_packet(packet: Packet) -> bytes:
+    return pack(packet, Packet)

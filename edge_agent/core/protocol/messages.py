@@ -1,0 +1,119 @@
+"""What a device and the coordinator say to each other inside a session."""
+
+from dataclasses import dataclass
+
+from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.errors import Reason
+from edge_agent.core.masking.exchange import (
+    Advert,
+    Confirmation,
+    Confirmations,
+    Relay,
+    Release,
+    Roster,
+    Shares,
+    Survivors,
+    Upload,
+)
+from edge_agent.core.protocol.blobs import Blob, Fetch, Piece
+from edge_agent.core.protocol.handshake import Signed
+from edge_agent.core.randomness import digest
+from edge_agent.core.records import pack, tag_union
+
+
+@dataclass(frozen=True)
+class CheckIn:
+    """Sent when a session opens and whenever any of it changes."""
+
+    version: str
+    platform: str
+    blockers: tuple[str, ...] = ()
+    """The names of the conditions that keep the device from working."""
+    can_train: bool = True
+
+
+@dataclass(frozen=True)
+class Goodbye:
+    pass
+
+
+@dataclass(frozen=True)
+class Training:
+    plan: Blob
+    weights: Blob
+    data: DataSpec
+    epochs: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Terms(Signed):
+    """Invites a device to a round. Every device of the round gets the same terms."""
+
+    purpose = "terms"
+    protocol: int
+    task: str
+    name: str
+    round: int
+    epoch: int
+    """Rises each time the coordinator starts."""
+    ticket: int
+    """Rises with each attempt at any round within an epoch."""
+    max_devices: int
+    masking: bool
+    dropout: float
+    work: Training
+
+    def digest(self) -> bytes:
+        return digest(pack(self))
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The work is done, and the device can join a sum."""
+
+    advert: Advert | None
+
+
+@dataclass(frozen=True)
+class NextSum:
+    """Asks for Ready again, with fresh keys: for the round's next sum, or after too many dropouts."""
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Asks for an upload with no masks."""
+
+    layout: bytes
+
+
+@dataclass(frozen=True)
+class Decline:
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    pass
+
+
+Request = Terms | Roster | Relay | Survivors | Confirmations | Collect | NextSum | Dismiss
+Reply = Ready | Shares | Upload | Confirmation | Release | Decline
+tag_union(Request)
+tag_union(Reply)
+
+
+@dataclass(frozen=True)
+class RoundRequest:
+    ticket: int
+    body: Request
+
+
+@dataclass(frozen=True)
+class RoundReply:
+    ticket: int
+    body: Reply
+
+
+Message = CheckIn | Goodbye | Fetch | Piece | RoundRequest | RoundReply
+tag_union(Message)

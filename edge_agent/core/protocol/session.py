@@ -1,0 +1,74 @@
+"""An encrypted, authenticated conversation between one device and the coordinator.
+
+Its keys come from a signed exchange of fresh X25519 keys, so the broker can't read or forge a frame, a frame
+from an earlier session means nothing, and a key stolen later opens no recording.
+"""
+
+import logging
+from struct import Struct
+from typing import Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from edge_agent.core.errors import BadMessage
+from edge_agent.core.protocol.chunks import ChunkStream
+from edge_agent.core.protocol.keys import AgreementKey
+from edge_agent.core.protocol.messages import Message
+from edge_agent.core.randomness import derive_key, digest
+from edge_agent.core.records import pack, unpack
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 50
+"""A device that has heard nothing for this long asks for a sign of life."""
+SESSION_TIMEOUT = 150
+
+FRAME_MARK = b"\x00"
+"""Starts every frame and no other packet."""
+
+# mark, session id, frame number
+_HEADER = Struct("<c8sI")
+
+
+def session_id(packet: bytes) -> bytes | None:
+    """The session that a frame belongs to; None for any other packet."""
+    return packet[1:9] if packet.startswith(FRAME_MARK) and len(packet) > _HEADER.size else None
+
+
+class Session:
+    def __init__(
+        self, own: AgreementKey, peer: bytes, *, role: Literal["device", "coordinator"], now: float
+    ) -> None:
+        self.id = digest(*sorted((own.public, peer)))[:8]
+        self.stream = ChunkStream(now)
+        self.bytes_sent = self.bytes_received = 0
+        secret = own.agree(peer)
+        up, down = (ChaCha20Poly1305(derive_key(secret, way, self.id)) for way in ("up", "down"))
+        self._sealer, self._opener = (up, down) if role == "device" else (down, up)
+
+    def send(self, message: Message) -> None:
+        self.stream.send(pack(message, Message))
+
+    def packets(self, now: float) -> list[bytes]:
+        packets = []
+        for number, frame in self.stream.frames(now):
+            header = _HEADER.pack(FRAME_MARK, self.id, number)
+            packets.append(header + self._sealer.encrypt(header[1:], frame, None))
+            self.bytes_sent += len(packets[-1])
+        return packets
+
+    def receive(self, packet: bytes, now: float) -> list[Message]:
+        *_, number = _HEADER.unpack_from(packet)
+        try:
+            frame = self._opener.decrypt(packet[1 : _HEADER.size], memoryview(packet)[_HEADER.size :], None)
+        except InvalidTag as error:
+            raise BadMessage("a forged or damaged frame") from error
+        self.bytes_received += len(packet)
+        messages = []
+        for data in self.stream.receive(number, frame, now):
+            try:
+                messages.append(unpack(data, Message))
+            except BadMessage as error:
+                log.debug("Ignored %s", error)
+        return messages

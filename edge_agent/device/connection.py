@@ -1,0 +1,124 @@
+"""Keeps a session with the coordinator open."""
+
+import logging
+
+from edge_agent.core.errors import BadMessage
+from edge_agent.core.protocol.certificates import Trust
+from edge_agent.core.protocol.handshake import (
+    PROTOCOL_VERSION,
+    Forgotten,
+    Hello,
+    Packet,
+    Refused,
+    Started,
+    Welcome,
+    encode_packet,
+)
+from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, SigningKey
+from edge_agent.core.protocol.messages import Message
+from edge_agent.core.protocol.session import HEARTBEAT_SECONDS, SESSION_TIMEOUT, Session, session_id
+from edge_agent.core.randomness import Entropy, jittered
+from edge_agent.core.records import unpack
+from edge_agent.transport.endpoint import Addressed
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY, LAST_RETRY = 1.0, 120.0
+
+
+class Connection:
+    def __init__(self, identity: SigningKey, trust: Trust, entropy: Entropy) -> None:
+        self.session: Session | None = None
+        self.refusal: str | None = None
+        """Why the coordinator turned this device away, if it did."""
+        self._identity, self._trust, self._entropy = identity, trust, entropy
+        self._hinted_at = -LAST_RETRY
+        self.reset(0)
+
+    @property
+    def deadline(self) -> float:
+        if not self.session:
+            return self._hello_at
+        stream = self.session.stream
+        return (
+            stream.deadline if stream.probing else min(stream.deadline, stream.last_heard + HEARTBEAT_SECONDS)
+        )
+
+    def reset(self, now: float) -> None:
+        self.session = None
+        self._key = AgreementKey(self._entropy(KEY_BYTES))
+        self._hello_at, self._retry = now, FIRST_RETRY
+
+    def get_in_touch(self, when: float) -> None:
+        if self.session:
+            self.session.stream.probe(when)
+        else:
+            self._hello_at, self._retry = min(self._hello_at, when), FIRST_RETRY
+
+    def receive(self, packet: bytes, now: float) -> list[Message]:
+        try:
+            if (wanted := session_id(packet)) is None:
+                self._on_handshake(unpack(packet, Packet), now)
+            elif self.session and self.session.id == wanted:
+                return self.session.receive(packet, now)
+        except BadMessage as error:
+            log.debug("Ignored %s", error)
+        return []
+
+    def expire(self, now: float) -> None:
+        if self.session and now > self.session.stream.last_heard + SESSION_TIMEOUT:
+            self.reset(now)
+
+    def packets(self, now: float) -> list[bytes]:
+        if self.session:
+            stream = self.session.stream
+            if not stream.probing and now >= stream.last_heard + HEARTBEAT_SECONDS:
+                stream.probe(now)
+            return self.session.packets(now)
+        if now < self._hello_at:
+            return []
+        self._hello_at = now + jittered(self._retry, self._entropy)
+        self._retry = min(2 * self._retry, LAST_RETRY)
+        hello = Hello(PROTOCOL_VERSION, self._key.public)
+        return [encode_packet(hello.signed(self._identity, self._trust.fleet, self._identity.id))]
+
+    def _on_handshake(self, packet: Packet, now: float) -> None:
+        signer = (self._trust.coordinator, self._trust.fleet, self._identity.id)
+        match packet:
+            case Welcome(answers=self._key.public) if not self.session:
+                packet.verify(*signer)
+                self.session, self.refusal = Session(self._key, packet.key, role="device", now=now), None
+            case Refused(answers=self._key.public) if not self.session:
+                packet.verify(*signer)
+                self.refusal = packet.reason
+            case Forgotten() if self.session and packet.session == self.session.id:
+                packet.verify(*signer)
+                self.reset(now)
+            case Started() if now > self._hinted_at + 5:
+                self._hinted_at = now
+                self.get_in_touch(now + jittered(1, self._entropy))
+
+
+class Knock:
+    """An endpoint that asks for a session and never uses it, so an agent that is running keeps its own."""
+
+    def __init__(self, identity: SigningKey, trust: Trust, entropy: Entropy) -> None:
+        self.connection = Connection(identity, trust, entropy)
+        self._address = identity.id
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.connection.session or self.connection.refusal)
+
+    @property
+    def deadline(self) -> float:
+        return self.connection.deadline
+
+    def connected(self, now: float) -> None:
+        self.connection.get_in_touch(now)
+
+    def receive(self, address: str, packet: bytes, now: float) -> None:
+        self.connection.receive(packet, now)
+
+    def poll(self, now: float) -> list[Addressed]:
+        return [] if self.answered else [(self._address, packet) for packet in self.connection.packets(now)]

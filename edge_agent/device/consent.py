@@ -1,0 +1,52 @@
+"""Holds a round's terms against the owner's policy, before anything is downloaded."""
+
+from edge_agent.core.errors import Reason, SitOut
+from edge_agent.core.policy import MEGABYTE, Policy
+from edge_agent.core.protocol.messages import Terms
+
+
+def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_today: int) -> None:
+    dataset = terms.work.data.name
+    _allow(policy.datasets is None or dataset in policy.datasets, f"uses the dataset {dataset!r}", "datasets")
+    _allow(terms.masking or not policy.require_masking, "sends updates unmasked", "require_masking")
+    if terms.masking and terms.max_devices < policy.min_cohort:
+        raise SitOut(Reason.COHORT_TOO_SMALL, _because(f"has cohorts of {terms.max_devices}", "min_cohort"))
+    _allow(
+        download_bytes <= policy.max_download_mb * MEGABYTE,
+        f"downloads {_mb(download_bytes)}",
+        "max_download_mb",
+    )
+    check_memory(terms.work.plan.inflated_size + terms.work.weights.inflated_size, policy)
+    if policy.daily_data_mb is not None:
+        # The upload's size isn't known yet. Compression keeps it below the model's.
+        traffic = download_bytes + terms.work.weights.inflated_size
+        left = policy.daily_data_mb * MEGABYTE - bytes_today
+        _allow(
+            traffic <= left, f"may move {_mb(traffic)} with {_mb(max(left, 0))} left today", "daily_data_mb"
+        )
+
+
+def check_memory(needed_bytes: int, policy: Policy) -> None:
+    _allow(
+        needed_bytes <= policy.max_memory_mb * MEGABYTE,
+        f"needs {_mb(needed_bytes)} of memory",
+        "max_memory_mb",
+    )
+
+
+def check_time(seconds: float, policy: Policy) -> None:
+    if seconds > 60 * policy.max_minutes:
+        raise SitOut(Reason.POLICY, _because(f"takes over {policy.max_minutes:g} minutes", "max_minutes"))
+
+
+def _allow(allowed: bool, task_does: str, key: str) -> None:
+    if not allowed:
+        raise SitOut(Reason.POLICY, _because(task_does, key))
+
+
+def _because(task_does: str, key: str) -> str:
+    return f"The task {task_does}, which `{key}` under [policy] in settings.toml doesn't allow."
+
+
+def _mb(count: float) -> str:
+    return f"{count / MEGABYTE:.1f} MB"

@@ -1,0 +1,63 @@
+"""Trades a token for a certificate."""
+
+import logging
+
+from edge_agent.core.errors import BadMessage
+from edge_agent.core.protocol.certificates import Certificate, endorse
+from edge_agent.core.protocol.handshake import (
+    PROTOCOL_VERSION,
+    Admitted,
+    Join,
+    Packet,
+    Refused,
+    encode_packet,
+)
+from edge_agent.core.protocol.keys import SigningKey
+from edge_agent.core.protocol.token import Token
+from edge_agent.core.randomness import Entropy
+from edge_agent.core.records import unpack
+from edge_agent.transport.endpoint import Addressed
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2.0
+
+
+class Applicant:
+    """An endpoint that asks to join until it has `certificate` or `refusal`."""
+
+    def __init__(self, identity: SigningKey, token: Token, entropy: Entropy) -> None:
+        self.certificate: Certificate | None = None
+        self.refusal: str | None = None
+        self.deadline = 0.0
+        self.address = f"{token.invitation.id}/{identity.id}"
+        self._signer = (token.trust.coordinator, token.trust.fleet, identity.id)
+        application = endorse(identity.public, token.invitation, SigningKey(token.secret), token.trust)
+        self._join = Join(PROTOCOL_VERSION, entropy(16), application, token.terms).signed(
+            identity, token.trust.fleet, identity.id
+        )
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.certificate or self.refusal)
+
+    def connected(self, now: float) -> None:
+        self.deadline = now
+
+    def receive(self, address: str, packet: bytes, now: float) -> None:
+        try:
+            match answer := unpack(packet, Packet):
+                case Admitted(answers=self._join.nonce):
+                    answer.verify(*self._signer)
+                    self.certificate = Certificate(self._join.application, answer.coordinator_signature)
+                case Refused(answers=self._join.nonce):
+                    answer.verify(*self._signer)
+                    self.refusal = answer.reason
+        except BadMessage as error:
+            log.debug("Ignored %s", error)
+
+    def poll(self, now: float) -> list[Addressed]:
+        if now < self.deadline or self.answered:
+            return []
+        self.deadline = now + RETRY_SECONDS
+        return [(self.address, encode_packet(self._join))]

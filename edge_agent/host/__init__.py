@@ -1,0 +1,1 @@
+"""What the agent and the coordinator both need from the machine that they run on."""

@@ -1,0 +1,1 @@
+"""Carries packets between endpoints: over MQTT, or in memory."""

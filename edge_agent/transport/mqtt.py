@@ -1,0 +1,154 @@
+"""Drives an endpoint over MQTT 3.1.1, with nothing that differs between brokers.
+
+It uses no retained message, will or offline queue. It publishes at QoS 0: a broker may drop what it has
+acknowledged, so sessions count and resend for themselves, and a second layer of that only costs time.
+"""
+
+import logging
+import os
+import queue
+import socket
+import ssl
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edge_agent.core.protocol.topics import EVERYONE, Topics
+from edge_agent.core.randomness import jittered
+from edge_agent.transport.broker_url import BrokerUrl
+from edge_agent.transport.diagnosis import explain_failure, explain_refusal
+from edge_agent.transport.endpoint import Addressed, Endpoint
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # A short command reports `problem` itself.
+
+KEEPALIVE_SECONDS = 60
+MAX_PACKET_BYTES = 128_000
+MAX_WAITING_PACKETS = 4096
+"""Beyond this, packets are dropped and sent again later, as if the broker had lost them."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """Which topics an endpoint hears, and where its packets go."""
+
+    subscriptions: list[str]
+    topic_for: Callable[[str], str]
+    address_of: Callable[[str], str]
+
+    @classmethod
+    def for_device(cls, topics: Topics, address: str) -> "Route":
+        return cls([topics.down(address), topics.down(EVERYONE)], topics.up, lambda _: address)
+
+    @classmethod
+    def for_coordinator(cls, topics: Topics) -> "Route":
+        return cls([topics.up("#")], topics.down, topics.sender)
+
+
+class MqttTransport:
+    """Paho's thread only fills a queue. All work happens in the thread that calls `drive`."""
+
+    def __init__(self, url: BrokerUrl, route: Route) -> None:
+        self.problem: str | None = f"The broker at {url} hasn't answered."
+        """Why there is no connection, or None while there is one."""
+        self.failed = False
+        """Whether any attempt to connect has failed."""
+        self._url, self._route = url, route
+        self._inbox: queue.SimpleQueue[MQTTMessage | str | None] = queue.SimpleQueue()
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id=f"edgefed-{os.urandom(7).hex()}",
+            transport="websockets" if url.scheme.startswith("ws") else "tcp",
+        )
+        client.suppress_exceptions = True  # One in a callback would end paho's thread in silence.
+        client.on_socket_open = _send_without_delay
+        client.on_connect = self._on_connect
+        client.on_subscribe = self._on_subscribe
+        client.on_connect_fail = lambda *_: self._report(explain_failure(url, sys.exception()))
+        client.on_disconnect = self._on_disconnect
+        client.on_message = self._on_message
+        client.reconnect_delay_set(jittered(1, os.urandom), jittered(60, os.urandom))  # type: ignore[arg-type]
+        client.ws_set_options(path=url.path or "/mqtt")
+        if url.username:
+            client.username_pw_set(url.username, url.password)
+        if url.uses_tls:
+            client.tls_set_context(ssl.create_default_context())
+
+    def __enter__(self) -> Self:
+        self._client.connect_async(self._url.host, self._url.port, KEEPALIVE_SECONDS)
+        self._client.loop_start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.on_disconnect = None
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def wake(self) -> None:
+        """Has `drive` poll at once. Any thread may call it."""
+        self._inbox.put(None)
+
+    def drive(self, endpoint: Endpoint, *, until: Callable[[], bool], timeout: float = float("inf")) -> None:
+        end = time.monotonic() + timeout
+        while not until() and (now := time.monotonic()) < end:
+            with suppress(queue.Empty):
+                wait = min(endpoint.deadline, end, now + 3600) - now
+                self._deliver(endpoint, self._inbox.get(timeout=max(wait, 0)))
+                for _ in range(self._inbox.qsize()):
+                    self._deliver(endpoint, self._inbox.get())
+            self.publish(endpoint.poll(time.monotonic()))
+
+    def publish(self, packets: list[Addressed]) -> None:
+        for address, packet in packets:
+            self._client.publish(self._route.topic_for(address), packet)
+
+    def _deliver(self, endpoint: Endpoint, item: MQTTMessage | str | None) -> None:
+        if isinstance(item, MQTTMessage):
+            endpoint.receive(self._route.address_of(item.topic), bytes(item.payload), time.monotonic())
+        elif item == _CONNECTED:
+            log.info("Connected to the broker at %s.", self._url)
+            endpoint.connected(time.monotonic())
+        elif item:
+            log.warning("%s", item)
+
+    def _report(self, problem: str) -> None:
+        if problem != self.problem:
+            self.problem, self.failed = problem, True
+            self._inbox.put(problem)
+
+    def _on_connect(self, client: Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
+        if code.is_failure:
+            self._report(explain_refusal(self._url, str(code)))
+        else:
+            client.subscribe([(topic, 0) for topic in self._route.subscriptions])
+
+    def _on_subscribe(self, _: Client, __: Any, ___: int, codes: list[ReasonCode], ____: Any) -> None:
+        if codes[0].is_failure:
+            self._report(explain_refusal(self._url, "Not allowed to subscribe"))
+        else:
+            self.problem = None
+            self._inbox.put(_CONNECTED)
+
+    def _on_disconnect(self, *_: Any) -> None:
+        if self.problem is None:
+            self._report(f"Lost the connection to the broker at {self._url}.")
+
+    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
+        if len(message.payload) <= MAX_PACKET_BYTES and self._inbox.qsize() < MAX_WAITING_PACKETS:
+            self._inbox.put(message)
+
+
+_CONNECTED = "connected"
+
+
+def _send_without_delay(_: Client, __: Any, connection: Any) -> None:
+    """Left on, Nagle's algorithm adds 40 ms to each of a round's exchanges."""
+    plain = getattr(connection, "_socket", connection)  # Paho wraps the socket of a WebSocket.
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
