@@ -34,6 +34,7 @@ class TrainingJob(Job):
         super().__init__(self.task.training)
         self.id, self.rounds = row.id, row.rounds
         self._tasks, self._signatory = tasks, signatory
+        self._began: float | None
         plan = tasks.plan(row.id)
         self._plan = Parcel(plan.to_bytes())
         self._scales = Scales(
@@ -62,7 +63,7 @@ class TrainingJob(Job):
     def _begin(self, number: int, weights: Weights, packed_weights: bytes) -> None:
         self._number, self._weights, self._parcel = number, weights, Parcel(packed_weights)
         self._attempts: list[Round] = []
-        self._began: float | None = None
+        self._began = None
         self._discards = 0
 
     def _terms(self, round_: Round) -> Terms:
@@ -132,7 +133,7 @@ class TrainingJob(Job):
         self._scales.back_off()
         self._discards += 1
         if self._discards >= MAX_DISCARDS:
-            why = f"{MAX_DISCARDS} sums in a row were discarded, the last because {fault}; a device may be faulty"
+            why = f"{MAX_DISCARDS} sums in a row were discarded ({fault}); a device may be faulty"
             self._tasks.change(self.id, while_in=[State.RUNNING], state=State.PAUSED, detail=why)
             self.done = True
 

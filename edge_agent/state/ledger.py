@@ -84,7 +84,7 @@ class Ledger:
             database.execute("REPLACE INTO counters VALUES (?, ?, ?, ?, ?, ?)", counters)
 
     def count_answer(self, terms: Terms, *, single_answer: bool = False) -> None:
-        """Call it before the coordinator can read a sum. One retry more after a power cut would be harmless."""
+        """Call it before a sum can be read. One more retry of training after a power cut is harmless."""
         with self._transaction(synced=single_answer) as database:
             database.execute(
                 "UPDATE counters SET answers = answers + 1 WHERE task = ? AND kind = ?", _key(terms)

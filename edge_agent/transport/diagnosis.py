@@ -12,7 +12,7 @@ _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's X509_V_ERR_ codes
 def explain_failure(url: BrokerUrl, error: BaseException | None) -> str:
     match error:
         case socket.gaierror():
-            return f"The broker's name, {url.host}, can't be looked up. Check its spelling and this machine's DNS."
+            return f"The broker's name, {url.host}, can't be looked up. Check it, and this machine's DNS."
         case ssl.SSLCertVerificationError() if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
             return (
                 f"This machine's clock says {datetime.now(UTC):%Y-%m-%d %H:%M} UTC, when the certificate of "
