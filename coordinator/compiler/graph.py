@@ -22,6 +22,8 @@ FLOAT = np.dtype(np.float32)
 
 # Shape inference needs the content of shapes, axes and pads, never of anything this long.
 _LONGEST_SHAPE_ARGUMENT = 64
+# Earlier inference counts a window that starts in the padding, which torch and ONNX Runtime both drop.
+_INFERENCE_OPSETS = {"AveragePool": 22, "MaxPool": 22}
 
 
 class ShapeError(Exception):
@@ -190,7 +192,7 @@ def _infer_types(node: Node, count: int) -> list[onnx.TypeProto.Tensor]:
     outputs = [f"output_{index}" for index in range(count)]
     try:
         types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.operator, OPSET),
+            onnx.defs.get_schema(node.operator, _INFERENCE_OPSETS.get(node.operator, OPSET)),
             node_proto(node, names, outputs),
             {name: type_proto(value) for name, value in given.items()},
             contents,

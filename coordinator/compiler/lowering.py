@@ -102,7 +102,7 @@ def _selu(node: Node) -> list[Value]:
 
 LOWERINGS = {
     "Identity": Lowering(_unchanged),
-    "Dropout": Lowering(_unchanged, {"seed": ANY, "ratio": ANY}),
+    "Dropout": Lowering(_unchanged, {"seed": ANY}),
     "Cast": Lowering(_cast, {"to": [TensorProto.FLOAT], "saturate": ANY}),
     "CastLike": Lowering(_cast, {"saturate": ANY}),
     "Reshape": Lowering(_reshape, {"allowzero": ANY}),

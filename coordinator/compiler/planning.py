@@ -15,7 +15,7 @@ from edge_agent.core.errors import EdgefedError
 from edge_agent.core.plan import SLICE_BYTES, Loss, Plan
 
 # Importing ONNX Runtime and opening a session, whatever the model.
-_RUNTIME_BYTES = 40 << 20
+_RUNTIME_BYTES = 44 << 20
 
 
 def build_plan(network: Network, loss: Loss, optimizer: Sgd) -> Plan:

@@ -1,15 +1,29 @@
 """Reads an ONNX graph into values, working out every shape and everything that is constant."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from coordinator.compiler.graph import ABSENT, OPSET, Node, ShapeError, Value, constant, make_node, node_proto
+from coordinator.compiler.graph import (
+    ABSENT,
+    OPSET,
+    Node,
+    ShapeError,
+    Value,
+    constant,
+    integers,
+    make_node,
+    node_proto,
+)
 from coordinator.compiler.lowering import LOWERINGS
 from coordinator.compiler.model_file import attributes_of, first_line, node_label, tensor_content
 from edge_agent.core.errors import EdgefedError
+
+# Resolved while reading, into the nodes that they stand for.
+STRUCTURAL = ("If", "SequenceAt", "SplitToSequence")
 
 
 def read_graph(graph: onnx.GraphProto, given: Mapping[str, Value]) -> list[Value]:
@@ -36,12 +50,27 @@ def _read_node(proto: onnx.NodeProto, values: Mapping[str, Value]) -> list[Value
         return [constant(inputs[0].shape[attributes.get("start") : attributes.get("end")], np.int64)]
     if operator == "Size":
         return [constant(inputs[0].size, np.int64)]
+    if operator == "SplitToSequence":
+        return [_split_to_sequence(inputs, attributes)]
+    if operator == "SequenceAt" and (split := inputs[0].made_by("Split")):
+        return [LOWERINGS["Split"].lower(split)[inputs[1].integers()[0]]]
     if operator == "CastLike":
         inputs[1] = constant(0, inputs[1].dtype)
     if all(value is ABSENT or value.constant is not None for value in inputs):
         return _evaluate(Node(operator, tuple(inputs), attributes), len(proto.output))
     node = make_node(operator, inputs, attributes, len(proto.output))
     return LOWERINGS[operator].lower(node) if operator in LOWERINGS else node.outputs
+
+
+def _split_to_sequence(inputs: list[Value], attributes: Mapping[str, Any]) -> Value:
+    """How torch.split and chunk export. The first piece stands for the sequence, and leads to the rest."""
+    if len(inputs) < 2 or inputs[1] is ABSENT:
+        raise ShapeError("it gives no sizes")
+    axis, sizes = attributes.get("axis", 0), inputs[1].integers()
+    if inputs[1].rank == 0:
+        length = inputs[0].shape[axis]
+        sizes = [min(sizes[0], length - start) for start in range(0, length, sizes[0])]
+    return make_node("Split", [inputs[0], integers(sizes)], {"axis": axis}, len(sizes)).output
 
 
 def _evaluate(node: Node, outputs: int) -> list[Value]:

@@ -39,7 +39,7 @@ class _Use:
 
 
 def choose_weights(model: onnx.ModelProto) -> tuple[Weights, list[str]]:
-    """Returns the weights in the file's order, and a note on each guess."""
+    """Returns the weights in the file's order, and notes on what may surprise."""
     uses = _uses(model.graph)
     tensors = [t for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT and all(t.dims)]
     declared = torch_files.declared_parameters(model)
@@ -59,6 +59,8 @@ def choose_weights(model: onnx.ModelProto) -> tuple[Weights, list[str]]:
             raise EdgefedError(f"The model's weight {name!r} holds NaN or infinity. Initialise it again.")
         if trained:
             weights[name] = content.copy()
+    if any(node.op_type == "BatchNormalization" for node in model.graph.node):
+        notes.append("BatchNorm keeps the statistics that it has, as in torch after .eval().")
     return weights, notes
 
 

@@ -13,6 +13,7 @@ from coordinator.compiler.model_file import (
     node_label,
     subgraphs,
 )
+from coordinator.compiler.reader import STRUCTURAL
 from edge_agent.core.errors import EdgefedError
 from edge_agent.training.standard_operators import STANDARD_OPERATORS
 
@@ -64,7 +65,7 @@ def _running_problems(node: onnx.NodeProto, switched_off: Collection[str]) -> It
 
 
 def _gradient_problems(node: onnx.NodeProto, moving: list[int]) -> Iterator[str]:
-    if not moving or node.op_type == "If":  # The reader keeps only the branch that is taken.
+    if not moving or node.op_type in STRUCTURAL:
         return
     handler = LOWERINGS.get(node.op_type) or RULES.get(node.op_type)
     if handler is None:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from coordinator.compiler.model_file import node_label, tensor_content
+from coordinator.compiler.support import TRAINING_MODE
 from edge_agent.core.errors import EdgefedError
 
 EXACT_EXPORT = "To train exactly the module's parameters, export with dynamo=True, optimize=False."
@@ -32,15 +33,21 @@ def declared_parameters(model: onnx.ModelProto) -> set[str] | None:
     if _SIGNATURE not in _metadata(model.graph.metadata_props):
         return None
     described = [*model.graph.value_info, *model.graph.input]
-    names = {value.name for value in described if _metadata(value.metadata_props).get(KIND) == "PARAMETER"}
-    return names | set(_folded_parameters(model.graph))
+    kinds = {value.name: _metadata(value.metadata_props).get(KIND) for value in described}
+    parameters = set(_parameters_by_placeholder(model.graph).values())
+    # A layer that absorbs a BatchNorm loses its record, and may gain a bias named after its weight.
+    names = parameters | {f"{name}_bias" for name in parameters}
+    return {name for name in names if kinds.get(name) in (None, "PARAMETER")} | set(
+        _folded_parameters(model.graph)
+    )
 
 
 def restore_parameters(model: onnx.ModelProto) -> list[str]:
     """Gives each merged parameter its own tensor again. Returns notes on those that are gone for good."""
-    if (declared := declared_parameters(model)) is not None:
+    if _SIGNATURE in _metadata(model.graph.metadata_props):
+        _require_fixed_statistics(model.graph)
         _require_plain_folds(model.graph)
-        return _restore_dynamo(model.graph, declared)
+        return _restore_dynamo(model.graph)
     return _restore_traced(model.graph) if model.producer_name == "pytorch" else []
 
 
@@ -62,32 +69,42 @@ def _restore_traced(graph: onnx.GraphProto) -> list[str]:
     return []
 
 
-def _restore_dynamo(graph: onnx.GraphProto, declared: set[str]) -> list[str]:
+def _restore_dynamo(graph: onnx.GraphProto) -> list[str]:
     parameters = _parameters_by_placeholder(graph)
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    present = {*tensors, *(name for sources in _folded_parameters(graph).values() for name in sources)}
-    restored = set()
+    present = {tensor.name for tensor in graph.initializer}.union(*_folded_parameters(graph).values())
+    readers = Counter(name for node in graph.node for name in node.input)
+    shared = {name for name in parameters.values() if readers[name] > 1}
     for node in graph.node:
         wanted = [parameters[word] for word in _placeholders(node) if word in parameters]
         missing = [name for name in wanted if name not in present]
-        strangers = [i for i, name in enumerate(node.input) if name in tensors and name not in wanted]
-        strangers = [i for i in strangers if node.input[i] in parameters.values()] if missing else []
-        if strangers and len(strangers) != len(missing):
-            raise EdgefedError(
-                f"The exporter merged weights of {node_label(node)} with others. {EXACT_EXPORT}"
-            )
-        for index, name in zip(strangers, missing, strict=False):
-            if name not in restored:
-                _declare(graph, _copy_initializer(graph, tensors[node.input[index]], name))
-            node.input[index] = name
-            restored.add(name)
-    gone = [name for name in parameters.values() if name not in present | restored]
-    if not gone:
+        stand_ins = [index for index, name in enumerate(node.input) if name in shared and name not in wanted]
+        if missing and stand_ins:
+            _separate(graph, node, stand_ins, missing)
+    present.update(tensor.name for tensor in graph.initializer)
+    if not (gone := [name for name in parameters.values() if name not in present]):
         return []
     return [
         f"The file lacks the module's {', '.join(gone)}, so they aren't trained: the exporter drops biases "
         f"that are zero and folds BatchNorm away. {EXACT_EXPORT}"
     ]
+
+
+def _separate(graph: onnx.GraphProto, node: onnx.NodeProto, indices: list[int], names: list[str]) -> None:
+    """Points the node's inputs at copies that have the names which they had in torch."""
+    if len(indices) != len(names):
+        raise EdgefedError(f"The exporter merged weights of {node_label(node)} with others. {EXACT_EXPORT}")
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for index, name in zip(indices, names, strict=True):
+        if name not in tensors:
+            _copy_initializer(graph, tensors[node.input[index]], name)
+        node.input[index] = name
+
+
+def _require_fixed_statistics(graph: onnx.GraphProto) -> None:
+    """The exporter writes a BatchNorm that was in training mode as if it weren't."""
+    for node in graph.node:
+        if "batch_norm_legit_functional." in _metadata(node.metadata_props).get(_SOURCE_LINE, ""):
+            raise EdgefedError(f"The model can't be trained: {node_label(node)} {TRAINING_MODE}.")
 
 
 def _require_plain_folds(graph: onnx.GraphProto) -> None:
@@ -128,17 +145,10 @@ def _placeholders(node: onnx.NodeProto) -> list[str]:
     return re.findall(r"%(\w+)", _metadata(node.metadata_props).get(_SOURCE_LINE, ""))
 
 
-def _copy_initializer(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> onnx.TensorProto:
-    copy: onnx.TensorProto = graph.initializer.add()
+def _copy_initializer(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> None:
+    copy = graph.initializer.add()
     copy.CopyFrom(source)
     copy.name = name
-    return copy
-
-
-def _declare(graph: onnx.GraphProto, tensor: onnx.TensorProto) -> None:
-    value = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, list(tensor.dims))
-    value.metadata_props.add(key=KIND, value="PARAMETER")
-    graph.value_info.append(value)
 
 
 def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str]:

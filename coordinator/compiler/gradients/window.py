@@ -50,6 +50,13 @@ class Window:
     def unread(self) -> Sizes:
         return np.maximum(-self.after, 0)
 
+    @property
+    def tiles(self) -> bool:
+        """Whether the windows lie edge to edge, with no padding."""
+        return bool((self.kernel == self.strides).all() and (self.dilations == 1).all()) and not any(
+            self.pads
+        )
+
     def crop(self, source: Value) -> Value:
         """Drops the input that no window reads."""
         return pad(source, [0] * len(self.kernel), (-self.unread).tolist())

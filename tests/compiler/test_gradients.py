@@ -1,0 +1,187 @@
+"""Every entry of the rule and lowering tables, against finite differences of ONNX Runtime's own operator."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from coordinator.compiler.emitter import emit
+from coordinator.compiler.gradients import RULES, backpropagate
+from coordinator.compiler.graph import IR_VERSION, OPSET, Value, constant
+from coordinator.compiler.lowering import LOWERINGS
+from coordinator.compiler.passes import optimize
+from coordinator.compiler.reader import read_graph
+from edge_agent.training.runtime import Session
+
+HANDLERS = [*RULES.items(), *LOWERINGS.items()]
+STEP = 2e-3
+
+
+@dataclass
+class Case:
+    inputs: tuple
+    attributes: dict
+    positive: bool
+    outputs: int
+
+
+def case(*inputs, positive=False, outputs=1, **attributes):
+    """An input is a shape to differentiate by, a list of integers, None if left out, or a constant."""
+    return Case(inputs, attributes, positive, outputs)
+
+
+PLAIN, POSITIVE = [case((3, 4))], [case((3, 4), positive=True)]
+BROADCASTS = [((3, 4), (3, 4)), ((2, 3, 4), (4,)), ((3, 1), (2, 1, 4)), ((), (3, 2)), ((1, 1), (3,))]
+REDUCTIONS = [
+    case((2, 3, 4)),
+    case((2, 3, 4), [0, -1], keepdims=0),
+    case((2, 3, 4), [1]),
+    case((2, 3), noop_with_empty_axes=1),
+]
+POOLS = [
+    case((2, 3, 4, 6), kernel_shape=[2, 2], strides=[2, 2]),
+    case((2, 2, 7, 8), kernel_shape=[2, 3], strides=[2, 3]),
+    case((2, 2, 7), kernel_shape=[2], strides=[2]),
+    case((2, 2, 5, 5), kernel_shape=[3, 3], strides=[2, 1], pads=[1, 0, 1, 1]),
+    case((1, 2, 6, 5), kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
+    case((1, 2, 5, 5), kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
+    case((1, 2, 5), kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1),
+    case((1, 2, 7), kernel_shape=[2], dilations=[2]),
+    case((1, 2, 5, 4), kernel_shape=[2, 3], auto_pad="SAME_LOWER"),
+    case((1, 1, 4, 4, 4), kernel_shape=[2, 2, 2], strides=[2, 2, 2]),
+]
+CASES = {
+    **dict.fromkeys(["Abs", "Erf", "Exp", "HardSwish", "Identity", "Neg", "Relu"], PLAIN),
+    **dict.fromkeys(["Sigmoid", "Softplus", "Tanh"], PLAIN),
+    **dict.fromkeys(["Log", "Reciprocal", "Sqrt"], POSITIVE),
+    **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceSum"], REDUCTIONS),
+    **{name: [case(*shapes) for shapes in BROADCASTS] for name in ("Add", "Mul", "Sub", "Sum")},
+    **{name: [*PLAIN, case((3, 4), alpha=0.3)] for name in ("Elu", "LeakyRelu")},
+    **{name: [*PLAIN, case((2, 3, 4), axis=1)] for name in ("LogSoftmax", "Softmax")},
+    **{name: [case((2, 3, 4, 2))] for name in ("GlobalAveragePool", "GlobalMaxPool")},
+    "Div": [case(*shapes, positive=True) for shapes in BROADCASTS],
+    "Pow": [case((3, 4), np.float32(2)), case((3, 1), np.float32([0.5, -1]), positive=True), case((3,), [3])],
+    "Where": [case(np.array([True, False, True]), (2, 3), (1,))],
+    "Clip": [case((3, 4), np.float32(-0.5), np.float32(0.5)), case((3, 4), None, np.float32(0))],
+    "HardSigmoid": [*PLAIN, case((3, 4), alpha=1.0, beta=0.5)],
+    "Selu": [*PLAIN, case((3, 4), alpha=0.5, gamma=2.0)],
+    "Gelu": [*PLAIN, case((3, 4), approximate="tanh")],
+    "PRelu": [case((2, 3, 4), (3, 1))],
+    "Gemm": [
+        case((2, 3), (3, 4)),
+        case((2, 3), (4, 3), (4,), transB=1),
+        case((3, 2), (3, 4), (2, 1), transA=1, alpha=0.5),
+        case((3, 2), (4, 3), (), transA=1, transB=1, beta=2.0),
+    ],
+    "MatMul": [
+        case((2, 3), (3, 4)),
+        case((2, 2, 3), (3, 4)),
+        case((2, 3), (3,)),
+        case((3,), (2, 3, 4)),
+        case((2, 1, 2, 3), (3, 3, 2)),
+    ],
+    "Conv": [
+        case((2, 2, 5, 5), (3, 2, 3, 3), (3,), pads=[1, 1, 1, 1], kernel_shape=[3, 3]),
+        case((2, 1, 8, 6), (2, 1, 3, 2), strides=[2, 3], pads=[0, 1, 0, 2]),
+        case((2, 4, 9), (6, 2, 3), (6,), group=2, dilations=[2], strides=[3]),
+        case((3, 3, 4, 4), (3, 1, 2, 2), group=3, auto_pad="SAME_UPPER"),
+        case((1, 2, 6, 5), (2, 2, 3, 2), auto_pad="SAME_LOWER", strides=[2, 2]),
+        case((2, 2, 6), (2, 2, 1), auto_pad="VALID", strides=[2]),
+        case((2, 2, 3, 3), (2, 2, 1, 1), pads=[2, 2, 2, 2]),
+        case((2, 2, 3, 3), (2, 2, 3, 3)),
+        case((2, 8, 4, 6), (2, 8, 2, 3), strides=[1, 2], dilations=[2, 1], pads=[1, 0, 2, 0]),
+        case((2, 8, 5), (3, 8, 2), strides=[2], auto_pad="SAME_UPPER"),
+        case((2, 1, 3, 3, 4), (2, 1, 2, 2, 2)),
+    ],
+    "MaxPool": [*POOLS, case((1, 2, 5), kernel_shape=[2], storage_order=0)],
+    "AveragePool": [*POOLS, *(case(*c.inputs, **c.attributes, count_include_pad=1) for c in POOLS)],
+    "BatchNormalization": [
+        case((2, 3, 2), (3,), (3,), (3,), (3,), positive=True, epsilon=0.1, momentum=0.5, training_mode=0)
+    ],
+    "LayerNormalization": [
+        case((2, 4), (4,), (4,)),
+        case((2, 3, 2), (3, 2), axis=1, epsilon=0.1, stash_type=1),
+    ],
+    "Dropout": [case((3, 4), np.float32(0.5), np.bool_(False), seed=1)],
+    "Cast": [case((3, 4), to=1, saturate=1)],
+    "CastLike": [case((3, 4), np.float32(0), saturate=1)],
+    "Reshape": [case((2, 3, 4), [0, -1], allowzero=0)],
+    "Flatten": [case((2, 3, 4), axis=2)],
+    "Squeeze": [case((2, 1, 3)), case((1, 3, 1), [-1])],
+    "Unsqueeze": [case((2, 3), [1])],
+    "Expand": [case((3, 1), [2, 1, 4])],
+    "Transpose": [case((2, 3, 4)), case((2, 3, 4), perm=[1, 2, 0])],
+    "Concat": [case((2, 3), (2, 1), (2, 2), axis=-1)],
+    "Split": [case((2, 5), [2, 3], axis=1, outputs=2), case((5, 2), num_outputs=2, outputs=2)],
+    "Gather": [case((4, 3), [[0, 2], [2, -1]]), case((2, 3, 2), np.int64(1), axis=-2)],
+    "Slice": [case((4, 5), [1], [3]), case((4, 5), [-1, 1], [-9, 99], [-1, 0], [-2, 2])],
+    "Pad": [case((2, 3), [1, 0, 2, -1], mode="constant"), case((2, 3), [1, 2], np.float32(5), [-1])],
+}
+
+
+@pytest.mark.parametrize(("operator", "handler"), HANDLERS, ids=[name for name, _ in HANDLERS])
+def test_every_operator_and_attribute_in_the_tables_has_a_case(operator, handler):
+    assert {name for example in CASES[operator] for name in example.attributes} == set(handler.attributes)
+
+
+@pytest.mark.parametrize(
+    ("operator", "example"),
+    [(operator, example) for operator in dict(HANDLERS) for example in CASES.get(operator, [])],
+)
+def test_gradient_matches_finite_differences(operator, example):
+    random = np.random.default_rng(0)
+    model, arrays = single_node_model(operator, example, random)
+    values = {name: Value(array.shape) for name, array in arrays.items()}
+    output = read_graph(model.graph, values)[-1]
+    seed = random.normal(size=output.shape).astype(np.float32)
+    gradients = backpropagate(output, constant(seed), list(values.values()))
+    results = optimize([output, *(gradients[value] for value in values.values())])
+    forward, *found = Session(emit(values, {f"y{i}": value for i, value in enumerate(results)})).run(arrays)
+
+    original = Session(model.SerializeToString())
+    np.testing.assert_allclose(forward, original.run(arrays)[-1], atol=1e-5)
+    for array, gradient in zip(arrays.values(), found, strict=True):
+        expected = finite_differences(lambda: original.run(arrays)[-1].astype(float) * seed, array)
+        np.testing.assert_allclose(gradient, expected, atol=3e-3, rtol=3e-3)
+
+
+def finite_differences(function, array):
+    slopes = np.zeros(array.shape)
+    for index in np.ndindex(array.shape):
+        middle = array[index].copy()
+        for sign in (1, -1):
+            array[index] = middle + sign * STEP
+            slopes[index] += sign * function().sum() / (2 * STEP)
+        array[index] = middle
+    return slopes
+
+
+def single_node_model(operator, example, random):
+    names = ["" if item is None else f"x{index}" for index, item in enumerate(example.inputs)]
+    given = {name: item for name, item in zip(names, example.inputs, strict=True) if name}
+    arrays = {
+        n: spread(item, example.positive, random) for n, item in given.items() if isinstance(item, tuple)
+    }
+    outputs = [f"out{index}" for index in range(example.outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(operator, names, outputs, **example.attributes)],
+        "case",
+        [
+            helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, array.shape)
+            for n, array in arrays.items()
+        ],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(np.asarray(item), n) for n, item in given.items() if n not in arrays],
+    )
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
+    ), arrays
+
+
+def spread(shape, positive, random):
+    """Values well apart from each other and from zero, so that no small step crosses a kink."""
+    size = int(np.prod(shape))
+    values = (random.permutation(size) + 0.3) * 2 / size + (0.5 if positive else -1)
+    return values.reshape(shape).astype(np.float32)
