@@ -21,7 +21,7 @@ from edge_agent.core.protocol.certificates import Trust
 from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.topics import EVERYONE
-from edge_agent.core.randomness import derive_key, digest, seeded
+from edge_agent.core.randomness import derive_key, seeded
 from edge_agent.data import Datasets
 from edge_agent.device.conditions import Always
 from edge_agent.device.device import Device
@@ -67,7 +67,6 @@ class ParallelCrowd:
 
     def __init__(self, blueprints: Sequence[Blueprint], processes: int) -> None:
         self.deadline = -math.inf
-        self._steps = 0
         self._shards = {
             SigningKey(blueprint.secret).id: index % processes for index, blueprint in enumerate(blueprints)
         }
@@ -107,9 +106,7 @@ class ParallelCrowd:
             raise EdgefedError(
                 "A simulation process died, perhaps out of memory. Try fewer --workers."
             ) from error
-        # Who answers first decides who is over-selected away, so the order must favour no device.
-        self._steps += 1
-        return sorted(sent, key=lambda packet: digest(self._steps, packet[0]))
+        return sent
 
 
 def _work(blueprints: Sequence[Blueprint], connection: Connection) -> None:

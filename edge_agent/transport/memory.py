@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from edge_agent.core.protocol.topics import EVERYONE
+from edge_agent.core.randomness import digest
 from edge_agent.transport.endpoint import Addressed, Endpoint
 
 
@@ -31,8 +32,9 @@ class LocalCrowd:
                 due.add(recipient)
         sent = []
         for address in sorted(due & self._devices.keys()):
-            sent += self._devices[address].poll(now)
-            self._deadlines[address] = self._devices[address].deadline
+            device = self._devices[address]
+            sent += device.poll(now)
+            self._deadlines[address] = device.deadline
         self.deadline = min(
             (self._deadlines.get(address, now) for address in self._devices), default=math.inf
         )
@@ -46,11 +48,14 @@ class MemoryNetwork:
     def __init__(self, coordinator: Endpoint, crowd: Crowd) -> None:
         self.coordinator, self.crowd = coordinator, crowd
         self.now = 0.0
+        self._steps = 0
         self._down: list[Addressed] = []
 
     def run(self, *, until: Callable[[], bool]) -> None:
         while not until():
-            up = self.crowd.step(self._down, self.now)
+            self._steps += 1
+            # Who answers first decides who is over-selected away, so the order must favour no device.
+            up = sorted(self.crowd.step(self._down, self.now), key=lambda sent: digest(self._steps, sent[0]))
             for address, packet in up:
                 self.coordinator.receive(address, packet, self.now)
             self._down = self.coordinator.poll(self.now)

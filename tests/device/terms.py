@@ -1,0 +1,25 @@
+from dataclasses import replace
+
+from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.protocol.blobs import Blob
+from edge_agent.core.protocol.messages import Terms, Training
+
+WORK = Training(
+    Blob(b"plan", 1000, 2000), Blob(b"weights", 3_000_000, 4_000_000), DataSpec("sensors"), 1, 0.1
+)
+
+
+def terms(**changes):
+    base = Terms(
+        protocol=1,
+        task="a",
+        name="a",
+        round=1,
+        epoch=1,
+        ticket=1,
+        max_devices=10,
+        masking=True,
+        dropout=0.2,
+        work=WORK,
+    )
+    return replace(base, **changes)

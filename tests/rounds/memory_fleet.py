@@ -1,0 +1,103 @@
+"""The real coordinator and devices on a fake clock, with ways to interfere."""
+
+from coordinator.home import Home
+from coordinator.service import Coordinator
+from coordinator.simulation.simulate import enrol_simulated
+from coordinator.store.store import Store
+from coordinator.submission import read_submission
+from edge_agent.core.randomness import seeded
+from edge_agent.device.workshop import Bench
+from edge_agent.transport.memory import LocalCrowd, MemoryNetwork
+
+
+class MemoryFleet:
+    def __init__(self, path, folders, task_file):
+        self.entropy, self.home = seeded(bytes(32)), Home(path)
+        self.home.create(broker="memory", listen=None, entropy=self.entropy)
+        self.store = Store(path)
+        submission = read_submission(task_file)
+        self.blueprints = enrol_simulated(self.home, self.store, submission.task, folders, self.entropy)
+        self._bench = Bench()
+        self.devices = [blueprint.build(self._bench) for blueprint in self.blueprints]
+        self.alive = {device.id: device for device in self.devices}
+        self.task_id = submission.store(self.store)
+        self.tamper = lambda packets: packets
+        """Sees the packets of each step, in either direction, and returns those to deliver."""
+        self._crowd = LocalCrowd(self.alive)
+        self.network = MemoryNetwork(Coordinator(self.home, self.store, self.entropy), self)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.__exit__()
+
+    @property
+    def deadline(self):
+        return self._crowd.deadline
+
+    def step(self, packets, now):
+        sent = self._crowd.step(self.tamper(packets), now)
+        return self.tamper([(device, packet) for device, packet in sent if device in self.alive])
+
+    def kill(self, index):
+        self.alive.pop(self.devices[index].id, None)
+
+    def before_reply(self, index, kind, action, *, skip=0, times=1):
+        """Calls `action(reply)` as a device is about to send that kind of reply. It may return another."""
+        device, left = self.devices[index], [skip]
+        dispatch = device._dispatch
+
+        def watched(message, session, now):
+            if "send" not in vars(session):
+                send = session.send
+                session.send = lambda outgoing: send(intercept(outgoing))
+            dispatch(message, session, now)
+
+        def intercept(message):
+            if isinstance(getattr(message, "body", None), kind):
+                left[0] -= 1
+                if -times <= left[0] < 0 and (other := action(message.body)):
+                    return type(message)(message.ticket, other)
+            return message
+
+        device._dispatch = watched
+
+    def restart_coordinator(self):
+        self.network.coordinator = Coordinator(self.home, self.store, self.entropy)
+        self.network.coordinator.connected(self.network.now)
+
+    def run(self, until=None, *, seconds=3600):
+        end, until = self.network.now + seconds, until or (lambda: self.task.state != "running")
+        self.network.run(until=lambda: until() or self.network.now > end)
+        self.network.coordinator.sync(self.network.now)
+        return self
+
+    @property
+    def task(self):
+        return self.store.tasks.get(self.task_id)
+
+    @property
+    def rounds(self):
+        return self.store.tasks.rounds(self.task_id)
+
+    @property
+    def weights(self):
+        return self.store.tasks.weights(self.task_id)[1]
+
+    def history(self, index):
+        return self.devices[index]._equipment.ledger.history()
+
+    def cohorts(self):
+        """Who, by their own account, contributed last to each round."""
+        return [
+            [
+                index
+                for index in range(len(self.devices))
+                if any(
+                    entry.round == row.round and entry.outcome == "contributed"
+                    for entry in self.history(index)
+                )
+            ]
+            for row in self.rounds
+        ]
