@@ -8,8 +8,9 @@ from math import pi, sqrt
 
 from onnx import TensorProto
 
+from coordinator.compiler.gradients import pooling
 from coordinator.compiler.gradients.rule import ANY, Attributes
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, integers, reshape
+from coordinator.compiler.graph import ABSENT, FLOAT, Node, Value, apply, constant, integers, reshape
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,24 @@ def _split(node: Node) -> list[Value]:
 
 def _over_space(operator: str) -> Lowering:
     return Lowering(lambda node: [apply(operator, node.inputs[0], integers(range(2, node.output.rank)))])
+
+
+def _pool(node: Node) -> list[Value]:
+    """Drops a `ceil_mode` that adds no window, since ONNX Runtime may then refuse the shapes after it."""
+    if not node.get("ceil_mode") or len(node.outputs) > 1:
+        return node.outputs
+    floored = apply(node.operator, node.inputs[0], **{**node.attributes, "ceil_mode": 0})
+    return [floored] if floored.shape == node.output.shape else node.outputs
+
+
+def _average_pool(node: Node) -> list[Value]:
+    """Older runtimes divide wrongly when these two attributes meet, so a plan never holds both."""
+    simpler = _pool(node)
+    if simpler != node.outputs or not (node.get("ceil_mode") and node.get("count_include_pad")):
+        return simpler
+    ratio = pooling.divisors(node, with_padding=False) / pooling.divisors(node, with_padding=True)
+    pooled = apply("AveragePool", node.inputs[0], **{**node.attributes, "count_include_pad": 0})
+    return [pooled * constant(ratio, FLOAT)]
 
 
 def _batch_normalization(node: Node) -> list[Value]:
@@ -112,6 +131,8 @@ LOWERINGS = {
     "Split": Lowering(_split, {"axis": ANY, "num_outputs": ANY}),
     "Sum": Lowering(lambda node: [reduce(Value.__add__, node.inputs)]),
     "MatMul": Lowering(_matmul),
+    "AveragePool": Lowering(_average_pool, pooling.RULES["AveragePool"].attributes),
+    "MaxPool": Lowering(_pool, pooling.RULES["MaxPool"].attributes),
     "GlobalAveragePool": _over_space("ReduceMean"),
     "GlobalMaxPool": _over_space("ReduceMax"),
     "BatchNormalization": Lowering(
@@ -122,6 +143,7 @@ LOWERINGS = {
     ),
     "Gelu": Lowering(_gelu, {"approximate": ["none", "tanh"]}),
     "HardSwish": Lowering(_hard_swish),
+    "Mish": Lowering(lambda node: [node.inputs[0] * apply("Tanh", apply("Softplus", node.inputs[0]))]),
     "PRelu": Lowering(_parametric_relu),
     "Selu": Lowering(_selu, {"alpha": ANY, "gamma": ANY}),
 }

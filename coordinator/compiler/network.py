@@ -1,5 +1,6 @@
 """A model's forward pass at the batch size of the plan, proven to match the file that it came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,10 +99,8 @@ def require_faithful(network: Network, model: bytes, signature: Signature, weigh
     ours = random.uniform(0.1, 1, network.features.shape).astype(np.float32)
     theirs = random.uniform(1, 2, (signature.rows or 3, *signature.shape)).astype(np.float32)
     theirs[0] = ours[-1]
-    inputs = {f"weight_{index}": network.weights[name] for index, name in enumerate(weights)}
-    graph = emit({"x": network.features, **inputs}, {"y": network.output})
-    expected = _run(model, {signature.name: theirs})
-    found = _run(graph, {"x": ours, **dict(zip(inputs, weights.values(), strict=True))})[-1].ravel()
+    expected = _run(model, {signature.name: theirs})[0]
+    found = evaluate(network, [network.output], ours, weights)[0][-1].ravel()
     if expected.size != len(theirs) * found.size or not _close(found, expected.ravel()[: found.size]):
         raise EdgefedError(
             "The model's output for an example depends on the rest of its batch, or on the batch's size. "
@@ -109,14 +108,22 @@ def require_faithful(network: Network, model: bytes, signature: Signature, weigh
         )
 
 
+def evaluate(
+    network: Network, outputs: Sequence[Value], x: NDArray[np.float32], weights: Weights
+) -> list[NDArray[np.float32]]:
+    inputs = {f"weight_{index}": network.weights[name] for index, name in enumerate(weights)}
+    graph = emit({"x": network.features, **inputs}, {f"y{i}": value for i, value in enumerate(outputs)})
+    return _run(graph, {"x": x, **dict(zip(inputs, weights.values(), strict=True))})
+
+
 def _close(found: NDArray[np.float32], expected: NDArray[np.float32]) -> bool:
     scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     return bool(np.allclose(found, expected, rtol=0, atol=1e-3 * scale + 1e-6, equal_nan=True))
 
 
-def _run(model: bytes, inputs: Weights) -> NDArray[np.float32]:
+def _run(model: bytes, inputs: Weights) -> list[NDArray[np.float32]]:
     try:
-        return Session(model, trusted=True).run(inputs)[0]
+        return Session(model, trusted=True).run(inputs)
     except SitOut as error:
         if error.reason is Reason.NO_RUNTIME:
             raise

@@ -12,19 +12,28 @@ from numpy.typing import ArrayLike
 from coordinator.compiler.compiled import CompiledModel
 from coordinator.compiler.gradients import reached_weights
 from coordinator.compiler.model_file import at_plan_opset, read_model
-from coordinator.compiler.network import Network, Signature, read_network, read_signature, require_faithful
+from coordinator.compiler.network import (
+    Network,
+    Signature,
+    read_network,
+    read_signature,
+    require_faithful,
+    with_batch_size,
+)
 from coordinator.compiler.optimizers import OPTIMIZERS
 from coordinator.compiler.planning import build_plan
 from coordinator.compiler.roles import choose_weights
 from coordinator.compiler.standardizing import standardize
 from coordinator.compiler.support import require_supported
-from coordinator.compiler.torch_export import export_module
+from coordinator.compiler.torch_export import export_module, require_same_gradients
 from coordinator.compiler.torch_files import restore_parameters
 from edge_agent.core.plan import Loss, Weights
 from edge_agent.core.settings import require, suggest
+from edge_agent.training.runtime import Session
 
 log = logging.getLogger(__name__)
 
+_FILE = (str, os.PathLike, bytes)
 _NOTHING_TO_TRAIN = (
     "The model has nothing to train: no float32 weight affects its output. "
     "Export it with its parameters, unfrozen and unquantised."
@@ -64,14 +73,17 @@ def compile_model(
     network, weights = _trainable_network(proto, signature, weights, int(batch_size))
     saved = proto.SerializeToString()
     require_faithful(network, saved, signature, weights)
+    if not isinstance(model, _FILE):
+        require_same_gradients(model, with_batch_size(network, signature.rows or 2), weights)
     plan = build_plan(network, cast(Loss, loss), rule)
+    Session(plan.step_graph)  # What a device would refuse to load is refused now, before any round.
     for note in notes + guesses:
         log.warning(note)
     return CompiledModel(plan, weights, saved, (*notes, *guesses))
 
 
 def _load(model: Any, example: Any) -> tuple[onnx.ModelProto, list[str]]:
-    if not isinstance(model, str | os.PathLike | bytes):
+    if not isinstance(model, _FILE):
         return export_module(model, example), []
     proto = read_model(model if isinstance(model, bytes) else Path(model))
     return proto, restore_parameters(proto)

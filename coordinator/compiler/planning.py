@@ -65,7 +65,8 @@ def _memory_bytes(network: Network, outputs: Sequence[Value]) -> int:
     nodes = nodes_in_order(outputs)
     # A Reshape shares its input's memory. The outputs, one copy of the state, are among these values.
     computed = _bytes(value for node in nodes if node.operator != "Reshape" for value in node.outputs)
-    given_and_returned = 2 * _bytes(network.weights.values())
+    # The weights as they arrive, once decoded, and as they are returned.
+    given_and_returned = 3 * _bytes(network.weights.values())
     data = 4 * max(SLICE_BYTES, _bytes([network.features]))
     scratch = max(map(_scratch_bytes, nodes))
     return _RUNTIME_BYTES + computed + _bytes(outputs) + given_and_returned + data + scratch

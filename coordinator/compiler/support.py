@@ -45,7 +45,8 @@ def require_supported(graph: onnx.GraphProto, weights: Collection[str]) -> None:
         found = [*_running_problems(node, switched_off)] or [*_gradient_problems(node, moving)]
         problems += [f"  {node_label(node)} {problem}." for problem in found]
     if problems:
-        cure = "Replace these layers with ones that docs/models.md lists, or freeze every weight before them."
+        cure = "Replace these layers with ones that docs/models.md lists, "
+        cure += "or compile the module with every weight before them frozen."
         raise EdgefedError("\n".join(["The model can't be trained:", *problems, cure]))
 
 

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx
 
+from coordinator.compiler.gradients import backpropagate
+from coordinator.compiler.graph import constant
 from coordinator.compiler.model_file import first_line
+from coordinator.compiler.network import Network, evaluate
 from coordinator.compiler.support import TRAINING_MODE
 from coordinator.compiler.torch_files import KIND
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.plan import Weights
 from edge_agent.core.settings import require
 
 
@@ -58,6 +63,34 @@ def _export(module: Any, batch: Any, dynamic_shapes: Any) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     return model
+
+
+def require_same_gradients(module: Any, network: Network, weights: Weights) -> None:
+    """ONNX has no way to say .detach(), no_grad or a custom backward, so only torch can tell of them."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    random = np.random.default_rng(0)
+    x, seed = (random.random(value.shape, np.float32) for value in (network.features, network.output))
+    gradients = backpropagate(network.output, constant(seed), list(network.weights.values()))
+    found = evaluate(network, [gradients[network.weights[name]] for name in weights], x, weights)
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    with torch.enable_grad():
+        output = tree_leaves(module(torch.from_numpy(x)))[0]
+        total = (output.flatten() * torch.from_numpy(seed).flatten()).sum().requires_grad_()
+        expected = torch.autograd.grad(total, [parameters[name] for name in weights], materialize_grads=True)
+    # Loose, since rounding can put a value on the other side of a Relu or a maximum.
+    floor = 1e-4 * max(np.linalg.norm(gradient) for gradient in found)
+    differing = [
+        name
+        for name, ours, theirs in zip(weights, found, expected, strict=True)
+        if np.linalg.norm(ours - theirs.to_dense().numpy()) > 0.05 * np.linalg.norm(ours) + floor
+    ]
+    require(
+        not differing,
+        f"The gradient of {', '.join(differing)} in torch can't be expressed in ONNX. In place of "
+        ".detach(), no_grad or a custom backward, freeze weights with requires_grad_(False).",
+    )
 
 
 def _tidy(model: onnx.ModelProto, frozen: set[str]) -> None:

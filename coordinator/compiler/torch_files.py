@@ -84,8 +84,8 @@ def _restore_dynamo(graph: onnx.GraphProto) -> list[str]:
     if not (gone := [name for name in parameters.values() if name not in present]):
         return []
     return [
-        f"The file lacks the module's {', '.join(gone)}, so they aren't trained: the exporter drops biases "
-        f"that are zero and folds BatchNorm away. {EXACT_EXPORT}"
+        f"The file lacks the module's {', '.join(gone)}. Unless tied to other weights, they aren't trained: "
+        f"the exporter drops biases that are zero and folds BatchNorm away. {EXACT_EXPORT}"
     ]
 
 

@@ -43,7 +43,7 @@ def _vet(message: memoryview, kind: str, depth: int) -> None:
 def _vet_field(field: tuple[str, int], content: memoryview) -> None:
     if field in _FORBIDDEN:
         _refuse(_FORBIDDEN[field])
-    if field == _DATA_LOCATION and content != b"\0":
+    if field == _DATA_LOCATION and bytes(content) != b"\0":
         _refuse("refers to an outside file")
     if field == _DOMAIN and _text(content) not in ("", "ai.onnx"):
         _refuse(f"uses the non-standard operator domain {_text(content)!r:.60}")

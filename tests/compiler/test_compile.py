@@ -113,6 +113,13 @@ def test_layers_in_training_mode_are_refused(tmp_path, layer, route):
     assert ".eval()" in refusal(source, example=torch.zeros(2, 3))
 
 
+def test_a_module_whose_gradient_onnx_cannot_express_is_refused():
+    module = Custom(
+        lambda self, x: self.head(self.body(x).detach()), body=nn.Linear(3, 3), head=nn.Linear(3, 3)
+    )
+    assert "gradient of body.weight, body.bias in torch" in refusal(module, example=torch.zeros(1, 3))
+
+
 def test_a_weight_that_may_be_shared_or_copied_is_refused(tmp_path):
     twice = Custom(lambda self, x: self.layer(self.layer(x)), layer=nn.Linear(3, 3, bias=False))
     assert "shared or copied" in refusal(export(twice, (3,), tmp_path / "m.onnx"))

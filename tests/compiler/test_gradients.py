@@ -54,7 +54,7 @@ POOLS = [
 ]
 CASES = {
     **dict.fromkeys(["Abs", "Erf", "Exp", "HardSwish", "Identity", "Neg", "Relu"], PLAIN),
-    **dict.fromkeys(["Sigmoid", "Softplus", "Tanh"], PLAIN),
+    **dict.fromkeys(["Mish", "Sigmoid", "Softplus", "Tanh"], PLAIN),
     **dict.fromkeys(["Log", "Reciprocal", "Sqrt"], POSITIVE),
     **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceSum"], REDUCTIONS),
     **{name: [case(*shapes) for shapes in BROADCASTS] for name in ("Add", "Mul", "Sub", "Sum")},

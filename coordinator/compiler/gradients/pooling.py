@@ -64,26 +64,27 @@ def _positions_in_tiles(node: Node, window: Window) -> Value:
 def _average_pool(node: Node, upstream: Value, _: int) -> Value:
     source = node.inputs[0]
     window = Window.of(node, node.get("kernel_shape"))
-    shares = upstream / constant(_divisors(node, window), FLOAT)
+    shares = upstream / constant(divisors(node, with_padding=node.get("count_include_pad", 0)), FLOAT)
     planes = reshape(shares, (prod(source.shape[:2]), 1, *upstream.shape[2:]))
     ones = expand(constant(1, FLOAT), (1, 1, *window.kernel.tolist()))
     return reshape(window.spread(planes, ones, groups=1), source.shape)
 
 
-def _divisors(node: Node, window: Window) -> NDArray[np.int64]:
+def divisors(node: Node, *, with_padding: bool) -> NDArray[np.int64]:
     """How many values each window averages. What `ceil_mode` adds beyond the padding never counts."""
+    window = Window.of(node, node.get("kernel_shape"))
     count = len(window.kernel)
     pads = node.get("pads", window.pads if node.get("auto_pad", "").startswith("SAME") else [0] * 2 * count)
-    counted = pads if node.get("count_include_pad") else [0] * 2 * count
-    divisors = np.ones((), np.int64)
+    counted = pads if with_padding else [0] * 2 * count
+    counts = np.ones((), np.int64)
     for axis, (length, outputs) in enumerate(
         zip(node.inputs[0].shape[2:], node.output.shape[2:], strict=True)
     ):
         starts = np.arange(outputs) * window.strides[axis] - window.before[axis]
         read = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
         inside = (read >= -counted[axis]) & (read < length + counted[count + axis])
-        divisors = np.multiply.outer(divisors, inside.sum(axis=1))
-    return divisors
+        counts = np.multiply.outer(counts, inside.sum(axis=1))
+    return counts
 
 
 RULES = {
