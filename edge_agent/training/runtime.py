@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 from numpy.typing import NDArray
@@ -23,13 +22,14 @@ def load_runtime() -> Any:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Unsupported platform")  # Harmless, on Termux.
-            return import_module("onnxruntime")
+            import onnxruntime
     except (ImportError, OSError) as error:
         raise SitOut(
             Reason.NO_RUNTIME,
             f"ONNX Runtime can't be imported ({error}). Install it with `pip install 'edgefed[train]'`, "
             "or on Termux with `pkg install python-onnxruntime`.",
         ) from error
+    return onnxruntime
 
 
 class Session:
