@@ -1,11 +1,13 @@
 """How the fleet and its tasks stand, as plain data."""
 
+import time
 from collections import Counter
 from typing import Any
 
-from coordinator.home import Home
+from coordinator.home import Fleet, Home
 from coordinator.store.store import Store
-from coordinator.store.tables import DeviceRow, State, TaskRow
+from coordinator.store.tables import DeviceRow, InvitationRow, State, TaskRow
+from edge_agent.core.protocol.directions import fingerprint
 from edge_agent.host.files import is_held
 from edge_agent.transport.broker_url import BrokerUrl
 
@@ -17,16 +19,43 @@ def fleet_status(home: Home, store: Store) -> dict[str, Any]:
     online = store.devices.blockers_of_online() if serving else []
     return {
         "fleet": fleet.trust.fleet,
-        "broker": str(BrokerUrl.parse(fleet.broker)),
+        "broker": str(BrokerUrl.parse(fleet.broker.address)),
+        "move": fleet.next_broker and move_status(fleet, store),
         "serving": serving,
         "devices": {
-            "enrolled": store.devices.count_enrolled(),
+            "enrolled": store.devices.count(),
+            "cloned": store.devices.count(DeviceRow.cloned.is_not(None)),
             "online": len(online),
             "eligible": sum(not blockers for blockers in online),
             "blockers": dict(Counter(name for blockers in online for name in blockers)),
         },
         "tasks": [_task_status(store, row, serving) for row in store.tasks.all()],
     }
+
+
+def move_status(fleet: Fleet, store: Store) -> dict[str, Any]:
+    told = store.devices.count(DeviceRow.directions == fingerprint(fleet.brokers))
+    return {
+        "to": str(BrokerUrl.parse(fleet.brokers[-1].url)),
+        "told": told,
+        "untold": store.devices.count() - told,
+    }
+
+
+def list_invitations(store: Store) -> list[dict[str, Any]]:
+    def state(row: InvitationRow) -> str:
+        ended = {
+            "revoked": row.revoked,
+            "used up": row.used >= row.uses,
+            "expired": row.expires <= time.time(),
+        }
+        return next((name for name, holds in ended.items() if holds), "open")
+
+    columns = ("id", "used", "uses", "expires", "labels")
+    return [
+        {key: getattr(row, key) for key in columns} | {"state": state(row)}
+        for row in store.devices.invitations()
+    ]
 
 
 def list_devices(home: Home, store: Store) -> list[dict[str, Any]]:
@@ -61,6 +90,7 @@ def _device_status(row: DeviceRow, serving: bool) -> dict[str, Any]:
     columns = ("id", "labels", "platform", "version", "enrolled", "last_contact", "invitation")
     return {column: getattr(row, column) for column in columns} | {
         "state": state,
+        "cloned": bool(row.cloned),
         "online": online,
         "eligible": state == "eligible",
         "blockers": row.blockers if online else [],

@@ -1,32 +1,83 @@
-"""Runs the coordinator over MQTT, with the embedded broker if the fleet uses it."""
+"""Runs the coordinator over MQTT, and looks after the fleet's own broker."""
 
 import logging
 import os
+import time
 from contextlib import ExitStack
+from pathlib import Path
 
-from coordinator.home import Home
+from coordinator.fleet.broker import EmbeddedBroker
+from coordinator.fleet.mosquitto import reload_mosquitto, write_mosquitto_config
+from coordinator.fleet.signatory import Signatory
+from coordinator.home import Fleet, Home
 from coordinator.service import Coordinator
 from coordinator.store.store import Store
-from edge_agent.core.protocol.topics import Topics
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.protocol.topics import COORDINATOR, Topics
 from edge_agent.host.files import exclusively
 from edge_agent.transport.broker_url import BrokerUrl
 from edge_agent.transport.mqtt import MqttTransport, Route
 
 log = logging.getLogger(__name__)
 
+UPKEEP_SECONDS = 1.0
+RENEWAL_SECONDS = 86_400
+"""The broker's certificate lasts a year and is replaced daily, so it outlives a long outage too."""
+
 
 def serve(home: Home) -> None:
     """Returns only by an exception, such as KeyboardInterrupt."""
-    fleet = home.fleet()
-    with ExitStack() as stack:
-        stack.enter_context(exclusively(home.lock, f"`edgefed serve` is already running in {home.path}."))
-        store = stack.enter_context(Store(home.path))
-        url = BrokerUrl.parse(fleet.listen or fleet.broker)
-        if fleet.listen:
-            from coordinator.fleet.broker import embedded_broker
-
-            stack.enter_context(embedded_broker(url))
+    home.fleet()
+    with (
+        exclusively(home.lock, f"`edgefed serve` is already running in {home.path}."),
+        Store(home.path) as store,
+    ):
         coordinator = Coordinator(home, store, os.urandom)
-        transport = stack.enter_context(MqttTransport(url, Route.for_coordinator(Topics(fleet.trust.fleet))))
-        log.info("Serving fleet %s from %s.", fleet.trust.fleet, home.path)
-        transport.drive(coordinator, until=lambda: False)
+        while True:
+            _serve_until_moved(home, store, coordinator)
+
+
+def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> None:
+    fleet, signatory = home.fleet(), Signatory.of(home)
+    settings, topics = fleet.broker, Topics(fleet.trust.fleet)
+    embedded = (
+        EmbeddedBroker(BrokerUrl.parse(settings.listen), topics, fleet.root) if settings.listen else None
+    )
+    upkeep = BrokerUpkeep(signatory, embedded)
+    upkeep.run(fleet, store.devices.revoked(), time.time())
+    with ExitStack() as stack:
+        if embedded:
+            stack.enter_context(embedded)
+        access, credential = (
+            settings.access(settings.connect, fleet.root),
+            signatory.client_credential(COORDINATOR),
+        )
+        transport = stack.enter_context(MqttTransport(access, Route.for_coordinator(topics), credential))
+        log.info("Serving fleet %s from %s.", topics.fleet, home.path)
+        while (fleet := home.fleet()).broker == settings:
+            coordinator.direct(fleet.brokers)
+            upkeep.run(fleet, store.devices.revoked(), time.time())
+            transport.drive(coordinator, until=lambda: False, timeout=UPKEEP_SECONDS)
+
+
+class BrokerUpkeep:
+    """Gives the fleet's own broker a fresh certificate and the list of revoked devices."""
+
+    def __init__(self, signatory: Signatory, embedded: EmbeddedBroker | None) -> None:
+        self._signatory, self._embedded = signatory, embedded
+        self._applied: object = None
+
+    def run(self, fleet: Fleet, revoked: frozenset[str], timestamp: float) -> None:
+        if (wanted := (fleet, revoked, timestamp // RENEWAL_SECONDS)) == self._applied:
+            return
+        self._applied = wanted
+        if self._embedded:
+            self._embedded.revoked = revoked
+            self._embedded.present(self._signatory.broker_credential(fleet.broker.hosts))
+        if fleet.mosquitto_folder:
+            try:
+                write_mosquitto_config(Path(fleet.mosquitto_folder), fleet, self._signatory, revoked)
+            except (EdgefedError, OSError) as error:
+                log.warning("Mosquitto's files in %s weren't renewed: %s", fleet.mosquitto_folder, error)
+            else:
+                reload_mosquitto(Path(fleet.mosquitto_folder))

@@ -35,6 +35,8 @@ class CohortSettings:
     train_timeout: float = 900
     upload_timeout: float = 300
     reply_timeout: float = 15
+    labels: tuple[str, ...] = ()
+    """Only devices that have all of these take part."""
 
     def __post_init__(self) -> None:
         _require_range(self, 1, 100_000, "devices_per_round", "min_devices")

@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -14,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core.compression.layout import Segments
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.protocol.topics import Topics
 from edge_agent.core.settings import require
 from edge_agent.data import Datasets, Provider
 from edge_agent.device.conditions import Always, Conditions
@@ -31,8 +29,7 @@ from edge_agent.state.home import AgentHome
 from edge_agent.state.ledger import Ledger
 from edge_agent.state.task_models import TaskModels
 from edge_agent.surroundings import Surroundings, eligibility_of
-from edge_agent.transport.broker_url import BrokerUrl
-from edge_agent.transport.mqtt import MqttTransport, Route
+from edge_agent.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +63,7 @@ class Agent:
         self._extra_conditions, self._always, self._on_event = conditions or {}, always, on_event
         self._models = TaskModels(self._home.path / "tasks")
         self._predicting = threading.Lock()
-        self._stopping = threading.Event()
-        self._wake: Callable[[], None] = lambda: None
+        self._uplink = Uplink(self._home)
         self._thread: threading.Thread | None = None
 
     @property
@@ -76,14 +72,14 @@ class Agent:
 
     def run(self) -> None:
         """Works until `stop` is called or the program is interrupted."""
-        self._stopping.clear()
+        self._uplink.stopping = False
         with self._assembled() as serve:
             serve()
 
     def start(self) -> None:
         """Works on a background thread. What prevents a start is raised here."""
         require(self._thread is None, "This agent is already started.")
-        self._stopping.clear()
+        self._uplink.stopping = False
         resources = ExitStack()
         serve = resources.enter_context(self._assembled())
 
@@ -95,8 +91,8 @@ class Agent:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._wake()
+        self._uplink.stopping = True
+        self._uplink.wake()
         thread, self._thread = self._thread, None
         if thread and not threading.current_thread().name.startswith(("edge-agent", "eligibility")):
             thread.join()
@@ -126,17 +122,13 @@ class Agent:
             if runtime.ok is False:
                 log.warning("%s. %s", runtime.detail.capitalize(), runtime.cure)
             ledger = stack.enter_context(closing(Ledger(home.ledger)))
-            transport = MqttTransport(
-                BrokerUrl.parse(self._enrolment.broker), Route.for_device(Topics(trust.fleet), self.id)
-            )
-            self._wake = transport.wake
             conditions = stack.enter_context(self._conditions(ledger))
             stack.callback(self._models.save)
             worker = stack.enter_context(ThreadPoolExecutor(1, "edge-agent-work", initializer=lower_priority))
 
             def run_on_worker(work: Callable[[], Segments]) -> Future[Segments]:
                 future = worker.submit(work)
-                future.add_done_callback(lambda _: transport.wake())
+                future.add_done_callback(lambda _: self._uplink.wake())
                 return future
 
             bench = Bench(threads=self._settings.training.threads)
@@ -144,18 +136,18 @@ class Agent:
                 self._datasets, self._settings.policy, conditions, bench, run_on_worker, self._models.remember
             )
             equipment = Equipment(self._identity, trust, workshop, ledger, os.urandom, self._notify)
-            device = Device(equipment, this_device(can_train=runtime.ok is not False))
-            stack.enter_context(transport)
-            stack.callback(lambda: transport.publish(device.say_goodbye(time.monotonic())))
-            yield lambda: self._serve(device, transport, bench)
+            device = Device(
+                equipment, this_device(can_train=runtime.ok is not False), self._home.enrolment().brokers
+            )
+            yield lambda: self._serve(device, bench)
 
-    def _serve(self, device: Device, transport: MqttTransport, bench: Bench) -> None:
-        while not self._stopping.is_set():
-            before = device.rounds_joined
-            transport.drive(device, until=self._stopping.is_set, timeout=REST_AFTER_SECONDS)
-            if device.rounds_joined == before and not device.round:
+    def _serve(self, device: Device, bench: Bench) -> None:
+        rounds_before = 0
+        for _ in self._uplink.drive(device, pause_every=REST_AFTER_SECONDS):
+            if device.rounds_joined == rounds_before and not device.round:
                 bench.clear()
                 self._models.save()
+            rounds_before = device.rounds_joined
 
     @contextmanager
     def _conditions(self, ledger: Ledger) -> Iterator[Conditions]:
@@ -164,7 +156,7 @@ class Agent:
             return
 
         def changed() -> None:
-            self._wake()
+            self._uplink.wake()
             self._notify(Event("eligibility", surroundings.summary()))
 
         eligibility = eligibility_of(self._home, ledger, extra=self._extra_conditions)

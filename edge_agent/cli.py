@@ -23,7 +23,10 @@ def cli() -> None:
 @click.option(
     "--timeout", type=click.FloatRange(0), default=20, show_default=True, help="Seconds to keep trying."
 )
-def enroll(token: str, timeout: float) -> None:
+@click.option(
+    "--new-identity", is_flag=True, help="Make a new key first: for a copied SD card, or after revocation."
+)
+def enroll(token: str, timeout: float, new_identity: bool) -> None:
     """Join a fleet with a TOKEN from `edgefed invite`.
 
     Without TOKEN, it is read from $EDGE_AGENT_TOKEN or standard input.
@@ -33,7 +36,7 @@ def enroll(token: str, timeout: float) -> None:
 
     if token == "-":
         token = click.prompt("Token") if sys.stdin.isatty() else sys.stdin.read()
-    device = enrol.enroll(token, timeout=timeout)
+    device = enrol.enroll(token, timeout=timeout, new_identity=new_identity)
     click.echo(f"Enrolled as device {device}. Put datasets in {AgentHome().data}, then run `edge-agent run`.")
 
 

@@ -16,7 +16,7 @@ def eligibility_of(
     settings, conditions = home.settings(), dict(extra)
     if cap := settings.policy.daily_data_mb:
         conditions["data_cap"] = lambda: _judge_data(ledger.bytes_today() / MEGABYTE, cap)
-    host = BrokerUrl.parse(home.enrolment().broker).host if home.enrolled else None
+    host = BrokerUrl.parse(home.enrolment().brokers[0].url).host if home.enrolled else None
     return Eligibility(settings.eligibility, home=home.path, broker_host=host, extra=conditions)
 
 

@@ -1,34 +1,63 @@
-"""Commands that set a fleet up and look at it."""
+"""Commands that set a fleet up, run it and move it."""
 
-import json
 import os
-import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import click
 
-from coordinator.cli.opening import opened
+from coordinator.cli.common import PATH, opened, show
 from edge_agent.host.command import as_json, log_to_terminal
 
 
+def _broker_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option(
+            "--listen",
+            metavar="HOST:PORT",
+            help="Where the embedded broker listens. Beyond loopback it uses TLS.",
+        ),
+        click.option("--broker", metavar="URL", help="Use this broker in place of the embedded one."),
+        click.option(
+            "--address", metavar="HOST:PORT", help="What devices dial, if it differs; needed with 0.0.0.0."
+        ),
+        click.option(
+            "--ca",
+            metavar="FILE|system|fleet",
+            help="Who vouches for --broker.  [default: system if its URL has a user name, else fleet]",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @click.command()
-@click.option(
-    "--listen", metavar="HOST:PORT", help="Where the embedded broker listens.  [default: 127.0.0.1:1883]"
-)
-@click.option("--broker", metavar="URL", help="Use this broker in place of the embedded one.")
-@click.option("--address", metavar="HOST:PORT", help="What devices dial; needed with 0.0.0.0.")
-def init(listen: str | None, broker: str | None, address: str | None) -> None:
-    """Make a fleet's keys and database."""
+@_broker_options
+@click.option("--authority", metavar="FILE", type=PATH, help="Write the authority key here, not in the home.")
+def init(authority: Path | None, **broker: str | None) -> None:
+    """Make a fleet's keys and database.
+
+    With no options, the embedded broker listens on 127.0.0.1:1883.
+    """
     from coordinator.home import Home
+    from coordinator.home.addresses import choose_broker
     from coordinator.store.store import Store
+    from edge_agent.transport.broker_url import BrokerUrl
 
     home = Home()
-    listen = None if broker else listen or "127.0.0.1:1883"
-    fleet = home.create(broker=address or broker or listen or "", listen=listen, entropy=os.urandom)
+    fleet = home.create(choose_broker(**broker), os.urandom, authority_file=authority)
     with Store(home.path):
         click.echo(
-            f"Made fleet {fleet.trust.fleet} in {home.path}. Next: `edgefed serve` and `edgefed invite`."
+            f"Made fleet {fleet.trust.fleet} in {home.path}. "
+            f"Devices will dial {BrokerUrl.parse(fleet.broker.address)}."
         )
+    own_mosquitto = fleet.brokers[0].mutual and not fleet.broker.listen
+    click.echo(
+        f"Next: {'`edgefed broker-config`, ' if own_mosquitto else ''}`edgefed serve` and `edgefed invite`."
+    )
 
 
 @click.command()
@@ -43,44 +72,84 @@ def serve() -> None:
 
 
 @click.command()
-@click.option(
-    "--uses", type=click.IntRange(1, 10**9), default=1, show_default=True, help="How many devices it admits."
-)
-@click.option("--allow-unmasked", is_flag=True, help="Let these devices join tasks with `masking = false`.")
-def invite(uses: int, allow_unmasked: bool) -> None:
-    """Print a token for `edge-agent enroll`."""
-    from coordinator.fleet.invitations import make_token
-    from edge_agent.core.policy import Policy
-    from edge_agent.core.protocol.certificates import InvitationTerms
-
-    with opened() as (home, store):
-        terms = InvitationTerms(uses, time.time() + 7 * 86_400)
-        token = make_token(
-            home.fleet(), home.authority_key(), terms, Policy(require_masking=not allow_unmasked), os.urandom
-        )
-        store.devices.add_invitation(token.invitation.id, terms)
-    click.echo(token)
-
-
-@click.command()
 @as_json
 def status(as_json: bool) -> None:
-    """Show the fleet, and what each task waits for."""
+    """Show the fleet, and what each task and release waits for."""
     from coordinator.cli.render import render_status
     from coordinator.overview import fleet_status
 
     with opened() as (home, store):
-        facts = fleet_status(home, store)
-    click.echo(json.dumps(facts, indent=2) if as_json else render_status(facts))
+        show(fleet_status(home, store), render_status, as_json=as_json)
+
+
+@click.command("broker-config")
+@click.option(
+    "--out", metavar="DIR", type=PATH, help="The folder to write.  [default: mosquitto, in the home]"
+)
+def broker_config(out: Path | None) -> None:
+    """Write the fleet's TLS and topic rules for Mosquitto, and print the path of its configuration."""
+    from coordinator.fleet.mosquitto import write_mosquitto_config
+    from coordinator.fleet.signatory import Signatory
+
+    with opened() as (home, store):
+        fleet, folder = home.fleet(), (out or home.path / "mosquitto").resolve()
+        write_mosquitto_config(folder, fleet, Signatory.of(home), store.devices.revoked())
+        home.save(replace(fleet, mosquitto_folder=str(folder)))
+    click.echo(folder / "mosquitto.conf")
+    click.echo(
+        "Give that file to `mosquitto -c`. `edgefed serve` keeps its certificate and rules up to date.",
+        err=True,
+    )
+    if (broker := fleet.next_broker or fleet.broker).listen:
+        click.echo(
+            f"To turn the embedded broker off: `edgefed move --broker {broker.connect} --address "
+            f"{broker.address} --now`.",
+            err=True,
+        )
 
 
 @click.command()
-@as_json
-def devices(as_json: bool) -> None:
-    """List the devices."""
-    from coordinator.cli.render import render_devices
-    from coordinator.overview import list_devices
+@_broker_options
+@click.option(
+    "--finish", is_flag=True, help="Switch to the address that was announced, if every device knows it."
+)
+@click.option("--now", is_flag=True, help="Switch even though some devices haven't been told.")
+@click.option("--cancel", is_flag=True, help="Stay at the present address.")
+def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
+    """Move the fleet to another address or broker.
+
+    Announce it with the options of `init`, wait until `status` says that the devices know, then --finish.
+    """
+    from coordinator.home.addresses import choose_broker
+    from coordinator.overview import move_status
+    from edge_agent.core.settings import require
 
     with opened() as (home, store):
-        rows = list_devices(home, store)
-    click.echo(json.dumps(rows, indent=2) if as_json else render_devices(rows))
+        fleet = home.fleet()
+        if any(broker.values()):
+            listen = broker["listen"] or (None if broker["broker"] else fleet.broker.listen)
+            require(
+                bool(listen or broker["broker"]),
+                "Name the new broker with --broker URL or --listen HOST:PORT.",
+            )
+            fleet = replace(fleet, next_broker=choose_broker(**broker | {"listen": listen}))
+        require(
+            fleet.next_broker is not None, "No move has been announced. Give --address, --listen or --broker."
+        )
+        progress = move_status(fleet, store)
+        if cancel:
+            fleet, outcome = replace(fleet, next_broker=None), "The fleet stays where it is."
+        elif fleet.next_broker and (finish or now):
+            require(
+                now or not progress["untold"],
+                f"{progress['untold']} devices haven't heard of the move, and would have to enrol again. "
+                "Wait for them, revoke them, or add --now.",
+            )
+            fleet, outcome = (
+                replace(fleet, broker=fleet.next_broker, next_broker=None),
+                f"Moved to {progress['to']}.",
+            )
+        else:
+            outcome = f"Announced {progress['to']}. Once the devices know, run `edgefed move --finish`."
+        home.save(fleet)
+    click.echo(outcome)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coordinator.cli.opening import PATH
+from coordinator.cli.common import PATH
 
 
 @click.command()

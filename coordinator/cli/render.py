@@ -13,8 +13,15 @@ def render_status(status: dict[str, Any]) -> str:
         f"Fleet {status['fleet']} at {status['broker']}: {serving}",
         f"Devices: {devices['enrolled']} enrolled, {devices['online']} online, {devices['eligible']} eligible"
         + explain_obstacles(devices["blockers"]),
-        "",
     ]
+    if devices["cloned"]:
+        lines.append(
+            f"Cloned: {devices['cloned']} identities are used by two devices. "
+            "See `edgefed devices --state cloned`."
+        )
+    if move := status["move"]:
+        lines.append(f"Moving to {move['to']}: {move['told']} devices know, and {move['untold']} don't yet.")
+    lines.append("")
     rows = [
         (
             task["name"],
@@ -36,7 +43,9 @@ def render_devices(devices: list[dict[str, Any]]) -> str:
     rows = [
         (
             device["id"],
-            device["state"] + (f" ({', '.join(device['blockers'])})" if device["blockers"] else ""),
+            device["state"]
+            + (", cloned" if device["cloned"] else "")
+            + (f" ({', '.join(device['blockers'])})" if device["blockers"] else ""),
             ",".join(device["labels"]),
             device["platform"],
             device["version"],
@@ -46,6 +55,21 @@ def render_devices(devices: list[dict[str, Any]]) -> str:
     ]
     header = ("device", "state", "labels", "platform", "version", "last contact")
     return table([header, *rows]) if rows else "No devices. `edgefed invite` prints a token for one."
+
+
+def render_invitations(invitations: list[dict[str, Any]]) -> str:
+    rows = [
+        (
+            row["id"],
+            row["state"],
+            f"{row['used']}/{row['uses']}",
+            local_time(row["expires"]),
+            ",".join(row["labels"]),
+        )
+        for row in invitations
+    ]
+    header = ("invitation", "state", "used", "expires", "labels")
+    return table([header, *rows]) if rows else "No invitations. `edgefed invite` makes one."
 
 
 def render_summary(summary: dict[str, Any], out: object) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.opening import PATH, opened
+from coordinator.cli.common import PATH, opened
 
 
 @click.command()

@@ -2,77 +2,40 @@
 
 import logging
 import math
-import time
-from dataclasses import dataclass
-from typing import Any
 
-from coordinator.fleet.invitations import answer_join
+from coordinator.fleet.peer import Peer
+from coordinator.fleet.reception import REVOKED, Reception
+from coordinator.fleet.register import Register
+from coordinator.fleet.signatory import Signatory
 from coordinator.store.devices import Devices
 from edge_agent.core.errors import BadMessage
-from edge_agent.core.protocol.certificates import Certificate, Trust
-from edge_agent.core.protocol.handshake import (
-    PROTOCOL_VERSION,
-    Admitted,
-    Forgotten,
-    Hello,
-    Join,
-    Packet,
-    Refused,
-    Started,
-    Welcome,
-    encode_packet,
-)
-from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, SigningKey
+from edge_agent.core.protocol.handshake import Admitted, Forgotten, Refused, Started, Welcome, encode_packet
 from edge_agent.core.protocol.messages import CheckIn, Message
-from edge_agent.core.protocol.session import SESSION_TIMEOUT, Session, session_id
+from edge_agent.core.protocol.session import SESSION_TIMEOUT, session_id
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.core.randomness import Entropy
-from edge_agent.core.records import unpack
 from edge_agent.transport.endpoint import Addressed
 
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 30
-MAX_HANDSHAKE_BYTES = 8192
-
-
-@dataclass(eq=False)
-class Peer:
-    """A device for the length of one session. A device that starts another becomes a new peer."""
-
-    id: str
-    certificate: Certificate
-    labels: frozenset[str]
-    session: Session
-    check_in: CheckIn | None = None
-    gone: bool = False
-    silent_since: float = -math.inf
-    """When it last failed to answer. It isn't asked again until it has been heard from."""
-
-    @property
-    def silent(self) -> bool:
-        return self.session.stream.last_heard <= self.silent_since
-
-
-@dataclass
-class _Offer:
-    """A session that the device hasn't used yet. It may come of a replayed Hello, so it displaces nothing."""
-
-    welcome: Welcome
-    peer: Peer
+COPIED = (
+    "Another device has this one's identity, so its home was copied or restored. "
+    "Run `edge-agent enroll --new-identity` with a new token."
+)
 
 
 class Switchboard:
-    def __init__(self, key: SigningKey, trust: Trust, devices: Devices, entropy: Entropy) -> None:
+    def __init__(self, signatory: Signatory, devices: Devices, entropy: Entropy) -> None:
         self.peers: dict[str, Peer] = {}
         self.deadline = math.inf
-        self._key, self._trust, self._devices, self._entropy = key, trust, devices, entropy
-        self._offers: dict[str, _Offer] = {}
+        self._signatory, self._devices = signatory, devices
+        self._reception = Reception(signatory, devices, entropy)
+        self._register = Register(devices)
         self._active: dict[Peer, None] = {}  # Those with something due. An idle peer costs nothing.
         self._outbox: list[Addressed] = []
-        self._changes: dict[str, dict[str, Any]] = {}
         self._swept_at = -math.inf
-        devices.mark_all_offline()
+        self._revision = devices.latest_revision()
 
     def announce(self) -> None:
         self._outbox.append((EVERYONE, encode_packet(Started())))
@@ -81,8 +44,7 @@ class Switchboard:
         try:
             if (session := session_id(packet)) is not None:
                 return self._on_frame(address, session, packet, now)
-            if len(packet) <= MAX_HANDSHAKE_BYTES:
-                self._on_handshake(address, unpack(packet, Packet), now)
+            self._answer(address, self._reception.answer(address, packet, now))
         except BadMessage as error:
             log.debug("Ignored %s", error)
         return []
@@ -98,15 +60,17 @@ class Switchboard:
 
     def check_in(self, peer: Peer, check_in: CheckIn) -> None:
         peer.check_in = check_in
-        blockers = [*check_in.blockers, *([] if check_in.can_train else ["runtime"])]
-        self._note(peer, online=True, platform=check_in.platform, version=check_in.version, blockers=blockers)
+        self._register.checked_in(peer)
 
-    def hang_up(self, peer: Peer) -> None:
+    def hang_up(self, peer: Peer, *, reason: str | None = None) -> None:
         peer.gone = True
-        self._active.pop(peer, None)
+        if reason:
+            self._answer(peer.id, Refused(peer.welcome.answers, reason))
+        if self._reception.offers.get(peer.id) is peer:
+            del self._reception.offers[peer.id]
         if self.peers.get(peer.id) is peer:
             del self.peers[peer.id]
-            self._changes.setdefault(peer.id, {"id": peer.id})["online"] = False
+            self._register.left(peer)
 
     def packets(self, now: float) -> list[Addressed]:
         packets, self._outbox, self.deadline = self._outbox, [], math.inf
@@ -120,80 +84,48 @@ class Switchboard:
         return packets
 
     def sync(self, now: float) -> None:
-        """Ends the sessions of devices that have vanished, and stores what has changed."""
+        """Applies what an operator has changed, ends the sessions of the vanished, and stores the rest."""
+        for row in self._devices.revised(since=self._revision):
+            self._revision = row.revision
+            for peer in filter(None, (self.peers.get(row.id), self._reception.offers.get(row.id))):
+                peer.labels = frozenset(row.labels)
+                if row.revoked:
+                    self.hang_up(peer, reason=REVOKED)
         if now >= self._swept_at + SWEEP_SECONDS:
-            for peer in list(self.peers.values()):
-                if (silence := now - peer.session.stream.last_heard) > SESSION_TIMEOUT:
-                    self.hang_up(peer)
-                elif silence < now - self._swept_at:
-                    self._note(peer, last_contact=time.time() - silence)
-            self._offers = {
-                device: offer
-                for device, offer in self._offers.items()
-                if offer.peer.session.stream.last_heard > self._swept_at
-            }
-            self._swept_at = now
-        if self._changes:
-            self._devices.update(list(self._changes.values()))
-            self._changes = {}
+            self._sweep(now)
+        self._register.flush()
 
-    def _note(self, peer: Peer, **columns: object) -> None:
-        self._changes.setdefault(peer.id, {"id": peer.id}).update({"last_contact": time.time()} | columns)
+    def _sweep(self, now: float) -> None:
+        for peer in list(self.peers.values()):
+            if (silence := now - peer.session.stream.last_heard) > SESSION_TIMEOUT:
+                self.hang_up(peer)
+            elif silence < now - self._swept_at:
+                self._register.heard(peer, seconds_ago=silence)
+        self._reception.forget_offers(before=self._swept_at)
+        self._swept_at = now
 
     def _on_frame(self, device: str, session: bytes, packet: bytes, now: float) -> list[tuple[Peer, Message]]:
-        offer, current = self._offers.get(device), self.peers.get(device)
-        peer = offer.peer if offer and offer.peer.session.id == session else current
-        if not peer or peer.session.id != session:
-            self._answer(device, device, Forgotten(session))
+        known = (self.peers.get(device), self._reception.offers.get(device))
+        if not (peer := next((peer for peer in known if peer and peer.session.id == session), None)):
+            self._answer(device, Forgotten(session))
             return []
         messages = peer.session.receive(packet, now)
-        if peer is not current:
-            if current:
-                self.hang_up(current)
-            self.peers[device] = self._offers.pop(device).peer
         self._active[peer] = None
-        return [(peer, message) for message in messages]
+        if messages and peer is not self.peers.get(device):
+            self._adopt(peer, messages[0])
+        return [] if peer.gone else [(peer, message) for message in messages]
 
-    def _on_handshake(self, address: str, packet: Packet, now: float) -> None:
-        if isinstance(packet, Join):
-            application = packet.application
-            if address == f"{application.invitation.id}/{application.device}":
-                answer = _version_refusal(packet.protocol, packet.nonce) or answer_join(
-                    packet, self._key, self._trust, self._devices
-                )
-                self._answer(address, application.device, answer)
-        elif isinstance(packet, Hello):
-            self._answer(
-                address,
-                address,
-                _version_refusal(packet.protocol, packet.key) or self._welcome(address, packet, now),
-            )
+    def _adopt(self, peer: Peer, first: Message) -> None:
+        if not isinstance(first, CheckIn):
+            self.hang_up(peer)
+        elif self._register.is_copy(peer.id, first):
+            self.hang_up(peer, reason=COPIED)
+        else:
+            if earlier := self.peers.get(peer.id):
+                self.hang_up(earlier)
+            self.peers[peer.id] = self._reception.offers.pop(peer.id)
 
-    def _welcome(self, device: str, hello: Hello, now: float) -> Welcome | Refused:
-        if (offer := self._offers.get(device)) and offer.welcome.answers == hello.key:
-            return offer.welcome
-        if not (row := self._devices.get(device)):
-            return Refused(hello.key, "The coordinator doesn't know this device. Enrol it again.")
-        certificate = unpack(row.certificate, Certificate)
-        hello.verify(certificate.application.identity, self._trust.fleet, device)
-        if row.revoked:
-            return Refused(hello.key, "This device has been revoked.")
-        key = AgreementKey(self._entropy(KEY_BYTES))
-        peer = Peer(
-            device, certificate, frozenset(row.labels), Session(key, hello.key, role="coordinator", now=now)
+    def _answer(self, address: str, answer: Welcome | Refused | Admitted | Forgotten) -> None:
+        self._outbox.append(
+            (address, encode_packet(self._signatory.sign(answer, address.rpartition("/")[2])))
         )
-        self._offers[device] = _Offer(Welcome(hello.key, key.public), peer)
-        return self._offers[device].welcome
-
-    def _answer(self, address: str, device: str, answer: Welcome | Refused | Admitted | Forgotten) -> None:
-        self._outbox.append((address, encode_packet(answer.signed(self._key, self._trust.fleet, device))))
-
-
-def _version_refusal(protocol: int, answers: bytes) -> Refused | None:
-    if protocol == PROTOCOL_VERSION:
-        return None
-    older = "the agent" if protocol < PROTOCOL_VERSION else "the coordinator"
-    return Refused(
-        answers,
-        f"This agent speaks protocol {protocol} and the coordinator {PROTOCOL_VERSION}. Upgrade {older}.",
-    )

@@ -5,26 +5,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
 
-from coordinator.fleet.switchboard import Peer
+from coordinator.fleet.peer import Peer
 from coordinator.rounds.round import Round, Script
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import Reason
-from edge_agent.core.protocol.certificates import Trust
-from edge_agent.core.protocol.keys import SigningKey
-from edge_agent.core.randomness import Entropy
 
 FIRST_REST, LONGEST_REST = 10.0, 600.0
 """A device that sits out isn't asked again for a while, and for longer each time."""
-
-
-@dataclass(frozen=True)
-class Signatory:
-    """The running coordinator, as devices know it."""
-
-    key: SigningKey
-    trust: Trust
-    epoch: int
-    entropy: Entropy
 
 
 @dataclass(frozen=True)
@@ -51,11 +38,11 @@ class Job(ABC):
         """One attempt at the next round."""
 
     def concerns(self, peer: Peer) -> bool:
-        return True
+        return peer.labels.issuperset(self.cohort.labels)
 
     def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
         """What keeps a device that this job concerns from taking part now."""
-        if not peer.check_in or peer.silent:
+        if peer.silent:
             return ("silent",)
         refusal = self._refusals.get(peer.id)
         if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.

@@ -9,7 +9,8 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from coordinator.fleet.switchboard import Peer, Switchboard
+from coordinator.fleet.peer import Peer
+from coordinator.fleet.switchboard import Switchboard
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadMessage, Reason
 from edge_agent.core.protocol.blobs import Parcel
@@ -44,6 +45,7 @@ class TooFew(Exception):
 class Round:
     def __init__(
         self,
+        epoch: int,
         ticket: int,
         peers: Iterable[Peer],
         cohort: CohortSettings,
@@ -52,7 +54,7 @@ class Round:
         recruit: Callable[[], Peer | None],
         on_decline: Callable[[Peer, Reason, float], None],
     ) -> None:
-        self.ticket, self.cohort = ticket, cohort
+        self.epoch, self.ticket, self.cohort = epoch, ticket, cohort
         self.members: dict[str, Peer] = {}
         self.parcels: dict[bytes, Parcel] = {}
         """What members may download, by digest."""

@@ -5,7 +5,8 @@ from collections import Counter
 from itertools import count
 from random import Random
 
-from coordinator.fleet.switchboard import Peer, Switchboard
+from coordinator.fleet.peer import Peer
+from coordinator.fleet.switchboard import Switchboard
 from coordinator.rounds.job import Job
 from coordinator.rounds.round import Round
 from coordinator.words import explain_obstacles
@@ -18,9 +19,9 @@ RETRY_SECONDS = 1.0
 class Scheduler:
     """Jobs take turns: the one that has waited longest has the first claim on each device that comes free."""
 
-    def __init__(self, switchboard: Switchboard, entropy: Entropy) -> None:
+    def __init__(self, switchboard: Switchboard, epoch: int, entropy: Entropy) -> None:
         self.jobs: list[Job] = []
-        self._switchboard = switchboard
+        self._switchboard, self._epoch = switchboard, epoch
         self._random = Random(entropy(32))
         self._tickets = count(1)
         self._claimed: set[str] = set()
@@ -104,6 +105,7 @@ class Scheduler:
             return None
 
         job.round = Round(
+            self._epoch,
             next(self._tickets),
             chosen,
             job.cohort,

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from coordinator.fleet.switchboard import Peer
+from coordinator.fleet.peer import Peer
 from coordinator.rounds.round import Ask, Round, Script, TooFew
 from edge_agent.core.compression.layout import Layout, Total
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.identity.certificates import Trust
 from edge_agent.core.masking.aggregator import Aggregator, check_entry
 from edge_agent.core.masking.exchange import Confirmation, Context, Entry, Release, Roster, Shares, Upload
 from edge_agent.core.masking.ring import RunningSum
-from edge_agent.core.protocol.certificates import Trust
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Request, Terms
 from edge_agent.core.records import pack
 

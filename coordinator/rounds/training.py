@@ -5,7 +5,8 @@ import time
 
 import numpy as np
 
-from coordinator.rounds.job import Job, Signatory
+from coordinator.fleet.signatory import Signatory
+from coordinator.rounds.job import Job
 from coordinator.rounds.round import Round, Script, TooFew
 from coordinator.rounds.scales import Scales
 from coordinator.rounds.sums import Sums
@@ -21,6 +22,7 @@ from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import Terms, Training
 from edge_agent.core.protocol.topics import EVERYONE
+from edge_agent.core.randomness import Entropy
 from edge_agent.core.segments import EXAMPLES, LOSS, SQUARED_NORMS
 
 log = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ MAX_DISCARDS = 3
 
 
 class TrainingJob(Job):
-    def __init__(self, row: TaskRow, tasks: Tasks, signatory: Signatory) -> None:
+    def __init__(self, row: TaskRow, tasks: Tasks, signatory: Signatory, entropy: Entropy) -> None:
         self.task = settings_of(row)
         super().__init__(self.task.training)
         self.id, self.rounds = row.id, row.rounds
@@ -37,9 +39,7 @@ class TrainingJob(Job):
         self._began: float | None
         plan = tasks.plan(row.id)
         self._plan = Parcel(plan.to_bytes())
-        self._scales = Scales(
-            plan.shapes, compress=self.task.compression.name != "none", entropy=signatory.entropy
-        )
+        self._scales = Scales(plan.shapes, compress=self.task.compression.name != "none", entropy=entropy)
         applied, weights = tasks.weights(row.id)
         self._begin(applied + 1, weights, weights_to_bytes(weights))
 
@@ -73,7 +73,7 @@ class TrainingJob(Job):
             task=self.id,
             name=task.name,
             round=self._number,
-            epoch=signatory.epoch,
+            epoch=round_.epoch,
             ticket=round_.ticket,
             max_devices=training.devices_per_round,
             masking=task.privacy.masking,

@@ -16,9 +16,9 @@ import msgpack
 
 from edge_agent import __version__
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.identity.certificates import Trust
+from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Trust
-from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.core.randomness import derive_key, seeded

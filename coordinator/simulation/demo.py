@@ -51,7 +51,7 @@ def demo(submission: Submission, data: Path, out: Path, *, broker: str | None) -
     ):
         print(
             f"Starting a coordinator and {len(folders)} agents on "
-            f"{BrokerUrl.parse(fleet.home.fleet().broker)}.",
+            f"{BrokerUrl.parse(fleet.home.fleet().broker.address)}.",
             flush=True,
         )
         fleet.serve()

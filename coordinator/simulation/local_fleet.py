@@ -10,8 +10,8 @@ from coordinator.store.tables import TaskRow
 from coordinator.task import Task
 from coordinator.words import CURES, explain_obstacles
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.identity.certificates import InvitationTerms
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import InvitationTerms
 from edge_agent.core.protocol.token import Token
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.settings import require
@@ -43,7 +43,11 @@ def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
         max_download_mb=unlimited,
     )
     return make_token(
-        home.fleet(), home.authority_key(), InvitationTerms(devices, time.time() + 86_400), policy, entropy
+        home.fleet(),
+        home.authority_key(),
+        InvitationTerms(devices, time.time() + 86_400, task.training.labels),
+        policy,
+        entropy,
     )
 
 

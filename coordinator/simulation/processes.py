@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from coordinator.home import Home
+from coordinator.home.addresses import SYSTEM, choose_broker
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.token import Token
 from edge_agent.enrol import enroll
@@ -49,8 +50,8 @@ class ProcessFleet:
     def __init__(self, folder: Path, *, broker: str | None) -> None:
         self._folder = folder
         self.home = Home(folder / "coordinator")
-        listen = None if broker else f"mqtt://127.0.0.1:{free_port()}"
-        self.home.create(broker=broker or listen or "", listen=listen, entropy=os.urandom)
+        own = None if broker else f"127.0.0.1:{free_port()}"
+        self.home.create(choose_broker(listen=own, broker=broker, ca=broker and SYSTEM), os.urandom)
         self.server: Process | None = None
         self.agents: list[Process] = []
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from coordinator.home import Home
+from coordinator.home.addresses import choose_broker
 from coordinator.progress import POLL_SECONDS, Progress, require_finished
 from coordinator.results import prepare_folder, write_results
 from coordinator.service import Coordinator
@@ -17,8 +18,8 @@ from coordinator.store.store import Store
 from coordinator.store.tables import State
 from coordinator.submission import Submission
 from coordinator.task import Task
-from edge_agent.core.protocol.certificates import countersign, endorse
-from edge_agent.core.protocol.keys import KEY_BYTES, SigningKey
+from edge_agent.core.identity.certificates import countersign, endorse
+from edge_agent.core.identity.keys import KEY_BYTES, SigningKey
 from edge_agent.core.randomness import Entropy, digest, seeded
 from edge_agent.transport.memory import MemoryNetwork
 
@@ -32,7 +33,7 @@ def simulate(
     prepare_folder(out)
     with TemporaryDirectory(prefix="edgefed-") as scratch:
         home = Home(Path(scratch))
-        home.create(broker="memory", listen=None, entropy=entropy)
+        home.create(choose_broker(), entropy)
         with Store(home.path) as store:
             blueprints = enrol_simulated(home, store, task, folders, entropy)
             task_id = submission.store(store)

@@ -1,14 +1,15 @@
 """Invitations and devices."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.store.tables import DeviceRow, InvitationRow
-from edge_agent.core.protocol.certificates import Certificate, InvitationTerms
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.identity.certificates import Certificate, InvitationTerms
 from edge_agent.core.records import pack, unpack
 from edge_agent.core.settings import require
 from edge_agent.host.tables import local_time
@@ -31,10 +32,11 @@ class Devices:
             invitation = _invitation(session, application.invitation.id, terms)
             known = session.get(DeviceRow, application.device)
             if known:
-                require(not known.revoked, "This device has been revoked. Enrol it in a new home.")
+                require(not known.revoked, "This device has been revoked. Enrol it with --new-identity.")
                 earlier = unpack(known.certificate, Certificate).application
                 require(
-                    earlier.identity == application.identity, "Another device has this id. Use a new home."
+                    earlier.identity == application.identity,
+                    "Another device has this id. Enrol with --new-identity.",
                 )
                 if earlier == application:
                     return
@@ -51,6 +53,7 @@ class Devices:
             invitation.used += 1
             row = known or DeviceRow(id=application.device, enrolled=time.time())
             row.invitation, row.certificate, row.labels = invitation.id, pack(certificate), invitation.labels
+            row.revision = _latest_revision(session) + 1
             session.add(row)
 
     def get(self, device: str) -> DeviceRow | None:
@@ -61,9 +64,53 @@ class Devices:
         with self._sessions() as session:
             return session.scalars(select(DeviceRow).order_by(DeviceRow.enrolled, DeviceRow.id)).all()
 
-    def count_enrolled(self) -> int:
+    def invitations(self) -> Sequence[InvitationRow]:
         with self._sessions() as session:
-            return session.scalar(select(func.count()).where(DeviceRow.revoked.is_(None))) or 0
+            return session.scalars(select(InvitationRow).order_by(InvitationRow.expires)).all()
+
+    def revoke(self, name: str, *, with_devices: bool = False) -> str:
+        """Takes the id of a device or an invitation, and returns what was done."""
+        with self._sessions.begin() as session:
+            if device := session.get(DeviceRow, name):
+                device.revoked, device.revision = device.revoked or time.time(), _latest_revision(session) + 1
+                return f"Revoked device {name}."
+            if not (invitation := session.get(InvitationRow, name)):
+                raise EdgefedError(
+                    f"No device or invitation has the id {name!r}. "
+                    "`edgefed devices` and `edgefed invitations` list them."
+                )
+            invitation.revoked = invitation.revoked or time.time()
+            if with_devices:
+                admitted = update(DeviceRow).where(DeviceRow.invitation == name, DeviceRow.revoked.is_(None))
+                session.execute(admitted.values(revoked=time.time(), revision=_latest_revision(session) + 1))
+            fate = "are revoked too" if with_devices else "stay; --with-devices revokes them too"
+            return f"Revoked invitation {name}. The {invitation.used} devices that it admitted {fate}."
+
+    def relabel(self, device: str, *, add: Iterable[str], remove: Iterable[str]) -> list[str]:
+        with self._sessions.begin() as session:
+            if not (row := session.get(DeviceRow, device)):
+                raise EdgefedError(f"No device has the id {device!r}. `edgefed devices` lists them.")
+            row.labels, row.revision = sorted({*row.labels, *add} - {*remove}), _latest_revision(session) + 1
+            return row.labels
+
+    def revoked(self) -> frozenset[str]:
+        with self._sessions() as session:
+            return frozenset(session.scalars(select(DeviceRow.id).where(DeviceRow.revoked > 0)))
+
+    def latest_revision(self) -> int:
+        with self._sessions() as session:
+            return _latest_revision(session)
+
+    def revised(self, *, since: int) -> Sequence[DeviceRow]:
+        with self._sessions() as session:
+            return session.scalars(
+                select(DeviceRow).where(DeviceRow.revision > since).order_by(DeviceRow.revision)
+            ).all()
+
+    def count(self, *conditions: ColumnElement[bool]) -> int:
+        """Among those that aren't revoked."""
+        with self._sessions() as session:
+            return session.scalar(select(func.count()).where(DeviceRow.revoked.is_(None), *conditions)) or 0
 
     def blockers_of_online(self) -> Sequence[list[str]]:
         with self._sessions() as session:
@@ -77,6 +124,10 @@ class Devices:
     def mark_all_offline(self) -> None:
         with self._sessions.begin() as session:
             session.execute(update(DeviceRow).where(DeviceRow.online).values(online=False))
+
+
+def _latest_revision(session: Session) -> int:
+    return session.scalar(select(func.max(DeviceRow.revision))) or 0
 
 
 def _invitation(session: Session, invitation: str, terms: InvitationTerms) -> InvitationRow:

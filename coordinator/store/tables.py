@@ -50,6 +50,12 @@ class DeviceRow(Row):
     platform: Mapped[str] = mapped_column(default="")
     version: Mapped[str] = mapped_column(default="")
     blockers: Mapped[list[str]] = mapped_column(default=list)
+    boot: Mapped[bytes] = mapped_column(default=b"")
+    starts: Mapped[int] = mapped_column(default=0)
+    cloned: Mapped[float | None]
+    directions: Mapped[bytes] = mapped_column(default=b"")
+    revision: Mapped[int] = mapped_column(default=0, index=True)
+    """Rises past every other device's when an operator changes this one."""
 
 
 class State(StrEnum):

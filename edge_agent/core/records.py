@@ -63,6 +63,15 @@ def unpack(data: bytes, kind: Any) -> Any:
         raise BadMessage(f"malformed data: {error!r:.200}") from error
 
 
+def peek(data: bytes, kind: type[Record]) -> Record:
+    """Reads the fields that `kind` has from a record that may have more."""
+    try:
+        whole = msgpack.unpackb(data)
+        return converter.structure({name: whole[name] for name in kind.__annotations__}, kind)
+    except Exception as error:
+        raise BadMessage(f"malformed data: {error!r:.200}") from error
+
+
 @dataclass(frozen=True)
 class _Versioned:
     """Any release can read this much, and so tell a newer file from a damaged one."""

@@ -3,7 +3,8 @@
 import logging
 
 from edge_agent.core.errors import BadMessage
-from edge_agent.core.protocol.certificates import Trust
+from edge_agent.core.identity.certificates import Trust
+from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, SigningKey
 from edge_agent.core.protocol.handshake import (
     PROTOCOL_VERSION,
     Forgotten,
@@ -14,7 +15,6 @@ from edge_agent.core.protocol.handshake import (
     Welcome,
     encode_packet,
 )
-from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, SigningKey
 from edge_agent.core.protocol.messages import Message
 from edge_agent.core.protocol.session import HEARTBEAT_SECONDS, SESSION_TIMEOUT, Session, session_id
 from edge_agent.core.randomness import Entropy, jittered
@@ -44,10 +44,15 @@ class Connection:
             stream.deadline if stream.probing else min(stream.deadline, stream.last_heard + HEARTBEAT_SECONDS)
         )
 
-    def reset(self, now: float) -> None:
+    def reset(self, when: float) -> None:
+        """Ends any session, and asks for a new one at that time."""
         self.session = None
         self._key = AgreementKey(self._entropy(KEY_BYTES))
-        self._hello_at, self._retry = now, FIRST_RETRY
+        self._hello_at, self._retry = when, FIRST_RETRY
+
+    def in_touch(self, now: float) -> bool:
+        stream = self.session and self.session.stream
+        return bool(stream and not (stream.probing and now > stream.last_heard + HEARTBEAT_SECONDS + 10))
 
     def get_in_touch(self, when: float) -> None:
         if self.session:
@@ -88,8 +93,9 @@ class Connection:
             case Welcome(answers=self._key.public) if not self.session:
                 packet.verify(*signer)
                 self.session, self.refusal = Session(self._key, packet.key, role="device", now=now), None
-            case Refused(answers=self._key.public) if not self.session:
+            case Refused(answers=self._key.public):
                 packet.verify(*signer)
+                self.reset(now + jittered(LAST_RETRY, self._entropy))
                 self.refusal = packet.reason
             case Forgotten() if self.session and packet.session == self.session.id:
                 packet.verify(*signer)

@@ -5,12 +5,12 @@ from itertools import count
 
 from edge_agent.core.compression.layout import Layout, Segments
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.identity.certificates import Trust
+from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.masking.exchange import Confirmations, Context, Relay, Roster, Survivors, Upload
 from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import pack_vector
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Trust
-from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Reply, Request, Terms
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.records import unpack

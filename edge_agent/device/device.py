@@ -8,6 +8,7 @@ from typing import Literal
 
 from edge_agent.core.errors import BadMessage, Reason, SitOut
 from edge_agent.core.protocol.blobs import Download, Piece
+from edge_agent.core.protocol.directions import BrokerAccess, Directions, fingerprint
 from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import CheckIn, Decline, Dismiss, Goodbye, Message, RoundRequest, Terms
 from edge_agent.core.protocol.session import Session
@@ -21,13 +22,18 @@ log = logging.getLogger(__name__)
 
 
 class Device:
-    def __init__(self, equipment: Equipment, profile: CheckIn) -> None:
+    def __init__(
+        self, equipment: Equipment, profile: CheckIn, brokers: tuple[BrokerAccess, ...] = ()
+    ) -> None:
+        self.brokers = brokers
+        """As the coordinator last named them."""
         self.id = equipment.identity.id
         self.connection = Connection(equipment.identity, equipment.trust, equipment.entropy)
         self.round: Participation | None = None
         self.rounds_joined = 0
-        self._equipment, self._profile = equipment, profile
-        self._checked_in: tuple[Session, CheckIn] | None = None
+        self._equipment = equipment
+        self._profile = replace(profile, boot=equipment.entropy(8), starts=equipment.ledger.count_start())
+        self._checked_in: tuple[object, ...] | None = None
         self._refusal: str | None = None
         self._plan: Download | None = None
         self._outbox: list[bytes] = []
@@ -64,16 +70,21 @@ class Device:
         return [(self.id, packet) for packet in packets]
 
     def say_goodbye(self, now: float) -> list[Addressed]:
-        """Spares the coordinator a wait for a device that is stopping."""
-        self._leave("dismissed", "The agent was stopped.", now)
+        """Spares the coordinator a wait for a device that is leaving this broker."""
+        self._leave("dismissed", "The agent stopped or moved to another broker.", now)
         if self.connection.session:
             self.connection.session.send(Goodbye())
-        return self.poll(now)
+        packets = self.poll(now)
+        self.connection.reset(now)
+        return packets
 
     def _dispatch(self, message: Message, session: Session, now: float) -> None:
         match message:
             case RoundRequest(body=Terms() as terms):
                 self._join(terms, session, now)
+            case Directions(brokers) if brokers:
+                message.verify(self._equipment.trust.coordinator, self._equipment.trust.fleet, EVERYONE)
+                self.brokers = brokers
             case Piece() if self.round:
                 self.round.take_piece(message)
             case RoundRequest(ticket, Dismiss()) if self.round and ticket == self.round.terms.ticket:
@@ -156,9 +167,8 @@ class Device:
         if not session:
             return
         blockers = self._equipment.workshop.conditions.blockers
-        last_session, last = self._checked_in or (None, None)
-        if session is not last_session:
+        if not self._checked_in or self._checked_in[0] is not session:
             notify(Event("connected", "In touch with the coordinator."))
-        if session is not last_session or not last or last.blockers != blockers:
-            self._checked_in = (session, replace(self._profile, blockers=blockers))
-            session.send(self._checked_in[1])
+        if (state := (session, blockers, self.brokers)) != self._checked_in:
+            self._checked_in = state
+            session.send(replace(self._profile, blockers=blockers, directions=fingerprint(self.brokers)))

@@ -3,7 +3,8 @@
 import logging
 
 from edge_agent.core.errors import BadMessage
-from edge_agent.core.protocol.certificates import Certificate, endorse
+from edge_agent.core.identity.certificates import Certificate, endorse
+from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.protocol.handshake import (
     PROTOCOL_VERSION,
     Admitted,
@@ -12,7 +13,6 @@ from edge_agent.core.protocol.handshake import (
     Refused,
     encode_packet,
 )
-from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.protocol.token import Token
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.records import unpack
@@ -28,6 +28,7 @@ class Applicant:
 
     def __init__(self, identity: SigningKey, token: Token, entropy: Entropy) -> None:
         self.certificate: Certificate | None = None
+        self.tls_chain: tuple[bytes, ...] = ()
         self.refusal: str | None = None
         self.deadline = 0.0
         self.address = f"{token.invitation.id}/{identity.id}"
@@ -50,6 +51,7 @@ class Applicant:
                 case Admitted(answers=self._join.nonce):
                     answer.verify(*self._signer)
                     self.certificate = Certificate(self._join.application, answer.coordinator_signature)
+                    self.tls_chain = answer.tls_chain
                 case Refused(answers=self._join.nonce):
                     answer.verify(*self._signer)
                     self.refusal = answer.reason

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from edge_agent.core.errors import Reason, SitOut
+from edge_agent.core.identity.certificates import Trust
+from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.protocol.blobs import Download, Piece
-from edge_agent.core.protocol.certificates import Trust
-from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.protocol.messages import NextSum, Reply, Request, RoundReply, Terms
 from edge_agent.core.protocol.session import Session
 from edge_agent.core.randomness import Entropy, random_integer

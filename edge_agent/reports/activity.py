@@ -44,7 +44,7 @@ def read_status(home: AgentHome) -> dict[str, Any]:
         "enrolled": bool(enrolment),
         "device": enrolment and enrolment.certificate.application.device,
         "fleet": enrolment and enrolment.trust.fleet,
-        "broker": enrolment and str(BrokerUrl.parse(enrolment.broker)),
+        "broker": enrolment and str(BrokerUrl.parse(enrolment.brokers[0].url)),
         "running": is_held(home.lock),
         "datasets": Datasets(home.data).names(),
         "policy": asdict(home.settings().policy),

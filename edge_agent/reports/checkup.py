@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from edge_agent.core.errors import SitOut
+from edge_agent.core.protocol.directions import BrokerAccess
 from edge_agent.core.protocol.topics import Topics
 from edge_agent.data import Datasets
 from edge_agent.device.connection import Knock
@@ -60,9 +61,16 @@ def _check_data(home: AgentHome) -> Verdict:
 def _check_broker(home: AgentHome) -> Verdict:
     if not home.enrolled:
         return Verdict(None, "not enrolled", "Run `edge-agent enroll TOKEN`.")
-    enrolment, identity = home.enrolment(), home.identity()
-    url, knock = BrokerUrl.parse(enrolment.broker), Knock(identity, enrolment.trust, os.urandom)
-    with MqttTransport(url, Route.for_device(Topics(enrolment.trust.fleet), identity.id)) as transport:
+    verdicts = [_knock(home, access) for access in home.enrolment().brokers]
+    return next((verdict for verdict in verdicts if verdict.ok), verdicts[0])
+
+
+def _knock(home: AgentHome, access: BrokerAccess) -> Verdict:
+    trust, identity = home.enrolment().trust, home.identity()
+    url, knock = BrokerUrl.parse(access.url), Knock(identity, trust, os.urandom)
+    with MqttTransport(
+        access, Route.for_device(Topics(trust.fleet), identity.id), home.credential()
+    ) as transport:
         transport.drive(
             knock, until=lambda: knock.answered or transport.failed, timeout=BROKER_PATIENCE_SECONDS
         )

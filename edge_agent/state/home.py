@@ -6,9 +6,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from edge_agent.core.errors import BadMessage, EdgefedError
+from edge_agent.core.identity.certificates import Certificate, Trust
+from edge_agent.core.identity.keys import KEY_BYTES, SigningKey
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Certificate, Trust
-from edge_agent.core.protocol.keys import KEY_BYTES, SigningKey
+from edge_agent.core.protocol.directions import BrokerAccess, Credential
 from edge_agent.core.records import pack_versioned, unpack_versioned
 from edge_agent.core.settings import parse_settings, require
 from edge_agent.eligibility import EligibilitySettings
@@ -19,9 +20,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Enrolment:
-    broker: str
+    brokers: tuple[BrokerAccess, ...]
     trust: Trust
     certificate: Certificate
+    tls_chain: tuple[bytes, ...]
     policy: Policy
     """The fleet's defaults, which the owner's settings override."""
 
@@ -65,7 +67,7 @@ class AgentHome:
         if not self.settings_file.exists():
             write_atomically(self.settings_file, files(__package__).joinpath("settings.toml").read_bytes())
         if not self._key_file.exists():
-            self.replace_identity(SigningKey(os.urandom(KEY_BYTES)))
+            write_atomically(self._key_file, os.urandom(KEY_BYTES), private=True)
         return self.identity()
 
     def identity(self) -> SigningKey:
@@ -73,15 +75,21 @@ class AgentHome:
         require(len(secret) == KEY_BYTES, f"{self._key_file} is damaged. Delete it and enrol again.")
         return SigningKey(secret)
 
-    def replace_identity(self, key: SigningKey) -> None:
-        write_atomically(self._key_file, key.secret, private=True)
-
     def enrolment(self) -> Enrolment:
         require(self.enrolled, f"No device is enrolled in {self.path}. Run `edge-agent enroll TOKEN` first.")
         try:
             return unpack_versioned(self._enrolment_file.read_bytes(), Enrolment, FORMAT_VERSION)
         except BadMessage as error:
             raise EdgefedError(f"{self._enrolment_file} can't be read ({error}). Enrol again.") from error
+
+    def credential(self) -> Credential:
+        return Credential(self.identity().secret, self.enrolment().tls_chain)
+
+    def replace_identity(self, key: SigningKey) -> None:
+        """The enrolment goes first, so that a crash can't leave it beside another key."""
+        self.prepare()
+        self._enrolment_file.unlink(missing_ok=True)
+        write_atomically(self._key_file, key.secret, private=True)
 
     def save_enrolment(self, enrolment: Enrolment) -> None:
         write_atomically(self._enrolment_file, pack_versioned(enrolment, FORMAT_VERSION), private=True)

@@ -27,6 +27,8 @@ CREATE TABLE IF NOT EXISTS history (
     outcome TEXT DEFAULT 'unfinished', detail TEXT DEFAULT '', shared TEXT DEFAULT 'nothing',
     bytes_up INT DEFAULT 0, bytes_down INT DEFAULT 0, seconds REAL DEFAULT 0
 );
+CREATE TABLE IF NOT EXISTS starts (count INT);
+INSERT INTO starts SELECT 0 WHERE NOT EXISTS (SELECT * FROM starts);
 CREATE INDEX IF NOT EXISTS history_by_time ON history (time);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -65,6 +67,11 @@ class Ledger:
 
     def close(self) -> None:
         self._database.close()
+
+    def count_start(self) -> int:
+        with self._transaction(synced=True) as database:
+            database.execute("UPDATE starts SET count = count + 1")
+            return int(database.execute("SELECT count FROM starts").fetchone()[0])
 
     def claim(self, terms: Terms, *, single_answer: bool = False) -> None:
         """Refuses a round that is stale or already answered. The claim is on disk when this returns."""

@@ -20,8 +20,8 @@ def explain_failure(url: BrokerUrl, error: BaseException | None) -> str:
             )
         case ssl.SSLCertVerificationError():
             return f"The certificate of {url} is not the one expected: {error.verify_message}."
-        case ssl.SSLError():
-            return f"{url} doesn't speak TLS, or has no usable certificate ({error.reason})."
+        case ssl.SSLError() | ConnectionResetError() if url.uses_tls:
+            return f"{url} doesn't speak TLS, or has no usable certificate ({error})."
         case _:
             cause = getattr(error, "strerror", None) or error
             return (
@@ -31,4 +31,11 @@ def explain_failure(url: BrokerUrl, error: BaseException | None) -> str:
 
 
 def explain_refusal(url: BrokerUrl, reason: str) -> str:
-    return f"The broker at {url} refused these credentials ({reason})."
+    return f"The broker at {url} refused these credentials ({reason}). They may be wrong, or revoked."
+
+
+def explain_hang_up(url: BrokerUrl) -> str:
+    """Under TLS 1.3, a client learns that its certificate was refused only when the connection closes."""
+    if url.uses_tls:
+        return explain_refusal(url, "it hung up after the TLS handshake")
+    return f"{url} hung up at once. It may expect TLS, or not be an MQTT broker."

@@ -8,7 +8,6 @@ import logging
 import os
 import queue
 import socket
-import ssl
 import sys
 import time
 from collections.abc import Callable
@@ -20,11 +19,13 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from edge_agent.core.protocol.directions import BrokerAccess, Credential
 from edge_agent.core.protocol.topics import EVERYONE, Topics
 from edge_agent.core.randomness import jittered
 from edge_agent.transport.broker_url import BrokerUrl
-from edge_agent.transport.diagnosis import explain_failure, explain_refusal
+from edge_agent.transport.diagnosis import explain_failure, explain_hang_up, explain_refusal
 from edge_agent.transport.endpoint import Addressed, Endpoint
+from edge_agent.transport.tls import client_context
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())  # A short command reports `problem` itself.
@@ -55,17 +56,18 @@ class Route:
 class MqttTransport:
     """Paho's thread only fills a queue. All work happens in the thread that calls `drive`."""
 
-    def __init__(self, url: BrokerUrl, route: Route) -> None:
+    def __init__(self, access: BrokerAccess, route: Route, credential: Credential | None = None) -> None:
+        url = BrokerUrl.parse(access.url)
         self.problem: str | None = f"The broker at {url} hasn't answered."
         """Why there is no connection, or None while there is one."""
         self.failed = False
         """Whether any attempt to connect has failed."""
-        self._url, self._route = url, route
+        self._url, self._route, self._answered = url, route, False
         self._inbox: queue.SimpleQueue[MQTTMessage | str | None] = queue.SimpleQueue()
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
             client_id=f"edgefed-{os.urandom(7).hex()}",
-            transport="websockets" if url.scheme.startswith("ws") else "tcp",
+            transport="websockets" if url.uses_websockets else "tcp",
         )
         client.suppress_exceptions = True  # One in a callback would end paho's thread in silence.
         client.on_socket_open = _send_without_delay
@@ -79,7 +81,7 @@ class MqttTransport:
         if url.username:
             client.username_pw_set(url.username, url.password)
         if url.uses_tls:
-            client.tls_set_context(ssl.create_default_context())
+            client.tls_set_context(client_context(access, credential))
 
     def __enter__(self) -> Self:
         self._client.connect_async(self._url.host, self._url.port, KEEPALIVE_SECONDS)
@@ -124,6 +126,7 @@ class MqttTransport:
             self._inbox.put(problem)
 
     def _on_connect(self, client: Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
+        self._answered = True
         if code.is_failure:
             self._report(explain_refusal(self._url, str(code)))
         else:
@@ -139,6 +142,9 @@ class MqttTransport:
     def _on_disconnect(self, *_: Any) -> None:
         if self.problem is None:
             self._report(f"Lost the connection to the broker at {self._url}.")
+        elif not self._answered:
+            self._report(explain_hang_up(self._url))
+        self._answered = False
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         if len(message.payload) <= MAX_PACKET_BYTES and self._inbox.qsize() < MAX_WAITING_PACKETS:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from edge_agent.core.identity.certificates import Invitation, InvitationTerms, Trust, countersign, endorse
+from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.masking.aggregator import Aggregator
 from edge_agent.core.masking.exchange import Context, Entry, Roster, Upload
 from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import Ring, pack_vector
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Invitation, InvitationTerms, Trust, countersign, endorse
-from edge_agent.core.protocol.keys import SigningKey
 from edge_agent.core.randomness import digest, seeded
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_agent.core.errors import BadMessage, BadSum, Reason, SitOut
+from edge_agent.core.identity.keys import AgreementKey
 from edge_agent.core.masking import shamir
 from edge_agent.core.masking.aggregator import check_entry
 from edge_agent.core.masking.exchange import (
@@ -25,7 +26,6 @@ from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import Ring, apply_mask
 from edge_agent.core.masking.threshold import is_safe, threshold
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.keys import AgreementKey
 from edge_agent.core.randomness import seeded
 from tests.core.cohort import CONTEXT, Cohort, certify, key
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.identity.keys import AgreementKey
 from edge_agent.core.protocol.blobs import Piece
 from edge_agent.core.protocol.chunks import CHUNK_BYTES, WINDOW_CHUNKS
-from edge_agent.core.protocol.keys import AgreementKey
 from edge_agent.core.protocol.session import Session
 
 

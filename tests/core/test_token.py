@@ -3,14 +3,22 @@ import textwrap
 import pytest
 
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.identity.certificates import Invitation, InvitationTerms
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Invitation, InvitationTerms
+from edge_agent.core.protocol.directions import BrokerAccess
 from edge_agent.core.protocol.token import Token
 from tests.core.cohort import TRUST, key
 
 TERMS = InvitationTerms(5, 2e9, ("north",))
 INVITATION = Invitation.issue(key("invitation").public, TERMS, key("authority"))
-TOKEN = Token("mqtt://127.0.0.1:1", TRUST, INVITATION, TERMS, key("invitation").secret, Policy(min_cohort=7))
+TOKEN = Token(
+    BrokerAccess("mqtt://127.0.0.1:1"),
+    TRUST,
+    INVITATION,
+    TERMS,
+    key("invitation").secret,
+    Policy(min_cohort=7),
+)
 TEXT = str(TOKEN)
 
 

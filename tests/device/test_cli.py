@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from edge_agent.core.policy import Policy
+from edge_agent.core.protocol.directions import BrokerAccess
 from edge_agent.state.home import AgentHome, Enrolment
 from tests.core.cohort import TRUST, certify
 from tests.eligibility.phone import Phone
@@ -73,7 +74,13 @@ def test_a_wrong_setting_names_the_file_and_the_key(agent, home):
 
 def test_the_owners_settings_win_over_the_fleets_key_by_key(home):
     home.save_enrolment(
-        Enrolment("mqtt://127.0.0.1:1", TRUST, certify(home.prepare()), Policy(min_cohort=9, datasets=("a",)))
+        Enrolment(
+            (BrokerAccess("mqtt://127.0.0.1:1"),),
+            TRUST,
+            certify(home.prepare()),
+            (),
+            Policy(min_cohort=9, datasets=("a",)),
+        )
     )
     assert home.settings().policy == Policy(min_cohort=9, datasets=("a",))
     home.settings_file.write_bytes("# Zoë's\r\n[policy]\r\nmin_cohort = 3\r\n".encode("utf-8-sig"))

@@ -91,7 +91,7 @@ def test_status_counts_devices_that_sit_out_and_their_own_log_has_the_details(si
     site.edgefed("submit", problem.task(gather_timeout=0), "--wait")
     assert "977" in agents[0].wait_for("wrong_shape")
     status = site.json("status")
-    assert status["devices"] | {"blockers": {}} == {"enrolled": 4, "online": 4, "eligible": 4, "blockers": {}}
+    assert [status["devices"][key] for key in ("enrolled", "online", "eligible")] == [4, 4, 4]
     assert (status["tasks"][0]["state"], status["tasks"][0]["sat_out"]) == ("finished", {"wrong_shape": 1})
     assert "1 wrong_shape" in site.edgefed("status").stdout
     assert "(977" not in "".join(site.server.said)

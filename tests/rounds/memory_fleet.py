@@ -1,6 +1,7 @@
 """The real coordinator and devices on a fake clock, with ways to interfere."""
 
 from coordinator.home import Home
+from coordinator.home.addresses import choose_broker
 from coordinator.service import Coordinator
 from coordinator.simulation.simulate import enrol_simulated
 from coordinator.store.store import Store
@@ -13,7 +14,7 @@ from edge_agent.transport.memory import LocalCrowd, MemoryNetwork
 class MemoryFleet:
     def __init__(self, path, folders, task_file):
         self.entropy, self.home = seeded(bytes(32)), Home(path)
-        self.home.create(broker="memory", listen=None, entropy=self.entropy)
+        self.home.create(choose_broker(), self.entropy)
         self.store = Store(path)
         submission = read_submission(task_file)
         self.blueprints = enrol_simulated(self.home, self.store, submission.task, folders, self.entropy)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from edge_agent.core.errors import BadMessage, BadSum
+from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, verify
 from edge_agent.core.masking import shamir
 from edge_agent.core.masking.exchange import (
     Confirmation,
@@ -26,7 +27,6 @@ from edge_agent.core.masking.exchange import (
 )
 from edge_agent.core.masking.ring import Ring, RunningSum, Vector, apply_mask
 from edge_agent.core.masking.threshold import threshold
-from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, verify
 
 _SEALED_SHARE_BYTES = 2 * shamir.SHARE_BYTES + 16
 _TRIAL_KEY = AgreementKey(bytes(KEY_BYTES))

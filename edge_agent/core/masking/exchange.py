@@ -6,8 +6,8 @@ coordinator:           Roster            Relay            Survivors             
 
 from dataclasses import dataclass
 
-from edge_agent.core.protocol.certificates import Certificate, Trust
-from edge_agent.core.protocol.keys import AgreementKey, verify
+from edge_agent.core.identity.certificates import Certificate, Trust
+from edge_agent.core.identity.keys import AgreementKey, verify
 from edge_agent.core.randomness import derive_key, digest
 
 

@@ -6,6 +6,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_agent.core.errors import BadMessage, Reason, SitOut
+from edge_agent.core.identity.certificates import verify_certificate
+from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, SigningKey, verify
 from edge_agent.core.masking import shamir
 from edge_agent.core.masking.exchange import (
     Advert,
@@ -27,8 +29,6 @@ from edge_agent.core.masking.exchange import (
 from edge_agent.core.masking.ring import Vector, apply_mask
 from edge_agent.core.masking.threshold import MAX_COHORT, is_safe, threshold
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import verify_certificate
-from edge_agent.core.protocol.keys import KEY_BYTES, AgreementKey, SigningKey, verify
 from edge_agent.core.randomness import SEED_BYTES, Entropy, derive_key
 
 _NONCE = bytes(12)  # Each key seals one message.

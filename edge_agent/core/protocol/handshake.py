@@ -6,8 +6,8 @@ Each answer is signed together with what it answers, so a recording of it is of 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from edge_agent.core.protocol.certificates import Application, InvitationTerms
-from edge_agent.core.protocol.keys import SigningKey, verify
+from edge_agent.core.identity.certificates import Application, InvitationTerms
+from edge_agent.core.identity.keys import SigningKey, verify
 from edge_agent.core.records import pack, tag_union
 
 PROTOCOL_VERSION = 1
@@ -31,10 +31,16 @@ class Signed:
 
 
 @dataclass(frozen=True)
-class Join(Signed):
-    purpose = "join"
+class Opening:
+    """What a Join or a Hello holds in every protocol version, so that any agent can be told of a mismatch."""
+
     protocol: int
     nonce: bytes
+
+
+@dataclass(frozen=True)
+class Join(Opening, Signed):
+    purpose = "join"
     application: Application
     terms: InvitationTerms
 
@@ -44,13 +50,14 @@ class Admitted(Signed):
     purpose = "admitted"
     answers: bytes
     coordinator_signature: bytes
+    tls_chain: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
-class Hello(Signed):
+class Hello(Opening, Signed):
+    """Its nonce is the device's fresh X25519 key."""
+
     purpose = "hello"
-    protocol: int
-    key: bytes
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Welcome(Signed):
 
 @dataclass(frozen=True)
 class Refused(Signed):
-    """The answer to a Join or a Hello. Its form must never change: it tells of other protocol versions."""
+    """Turns a Join or a Hello away, or ends the session that came of it. Its form must never change."""
 
     purpose = "refused"
     answers: bytes

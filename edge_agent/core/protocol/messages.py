@@ -16,9 +16,11 @@ from edge_agent.core.masking.exchange import (
     Upload,
 )
 from edge_agent.core.protocol.blobs import Blob, Fetch, Piece
+from edge_agent.core.protocol.directions import Directions
 from edge_agent.core.protocol.handshake import Signed
 from edge_agent.core.randomness import digest
 from edge_agent.core.records import pack, tag_union
+from edge_agent.core.settings import require
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,16 @@ class CheckIn:
     blockers: tuple[str, ...] = ()
     """The names of the conditions that keep the device from working."""
     can_train: bool = True
+    boot: bytes = b""
+    """Drawn at each start of the agent. With `starts`, it shows up two devices with one identity."""
+    starts: int = 0
+    directions: bytes = b""
+    """The fingerprint of the brokers that the device knows."""
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.starts < 2**62 and max(len(self.boot), len(self.directions)) <= 32, "an oversized field"
+        )
 
 
 @dataclass(frozen=True)
@@ -115,5 +127,5 @@ class RoundReply:
     body: Reply
 
 
-Message = CheckIn | Goodbye | Fetch | Piece | RoundRequest | RoundReply
+Message = CheckIn | Directions | Goodbye | Fetch | Piece | RoundRequest | RoundReply
 tag_union(Message)

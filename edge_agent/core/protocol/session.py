@@ -12,8 +12,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.identity.keys import AgreementKey
 from edge_agent.core.protocol.chunks import ChunkStream
-from edge_agent.core.protocol.keys import AgreementKey
 from edge_agent.core.protocol.messages import Message
 from edge_agent.core.randomness import derive_key, digest
 from edge_agent.core.records import pack, unpack

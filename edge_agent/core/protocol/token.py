@@ -5,8 +5,9 @@ import binascii
 from dataclasses import dataclass
 
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.identity.certificates import Invitation, InvitationTerms, Trust
 from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.certificates import Invitation, InvitationTerms, Trust
+from edge_agent.core.protocol.directions import BrokerAccess
 from edge_agent.core.randomness import digest
 from edge_agent.core.records import pack, unpack
 from edge_agent.core.settings import require
@@ -17,13 +18,15 @@ _CHECK_BYTES = 4
 
 @dataclass(frozen=True)
 class Token:
-    broker: str
+    broker: BrokerAccess
     trust: Trust
     invitation: Invitation
     terms: InvitationTerms
     secret: bytes
     """The invitation's private key."""
     policy: Policy
+    tls_chain: tuple[bytes, ...] = ()
+    """Lets the holder into the broker, on the invitation's own topics."""
 
     def __str__(self) -> str:
         body = pack(self)

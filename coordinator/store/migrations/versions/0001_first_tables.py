@@ -52,6 +52,11 @@ def upgrade() -> None:
         sa.Column("platform", sa.String(), nullable=False),
         sa.Column("version", sa.String(), nullable=False),
         sa.Column("blockers", sa.JSON(), nullable=False),
+        sa.Column("boot", sa.LargeBinary(), nullable=False),
+        sa.Column("starts", sa.BigInteger(), nullable=False),
+        sa.Column("cloned", sa.Double(), nullable=True),
+        sa.Column("directions", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["invitation"],
             ["invitations.id"],
@@ -59,6 +64,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_devices_online"), "devices", ["online"], unique=False)
+    op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_index(op.f("ix_devices_revoked"), "devices", ["revoked"], unique=False)
     op.create_table(
         "rounds",

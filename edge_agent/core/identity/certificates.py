@@ -7,7 +7,7 @@ so the countersignature is where uses and expiry are enforced.
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from edge_agent.core.protocol.keys import SigningKey, key_id, verify
+from edge_agent.core.identity.keys import SigningKey, key_id, verify
 from edge_agent.core.randomness import digest
 from edge_agent.core.records import pack
 

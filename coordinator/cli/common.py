@@ -1,0 +1,59 @@
+"""What the commands share: the open store, and kinds of argument."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from coordinator.home import Home
+    from coordinator.store.store import Store
+
+PATH = click.Path(path_type=Path)
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@contextmanager
+def opened() -> Iterator[tuple["Home", "Store"]]:
+    from coordinator.home import Home
+    from coordinator.store.store import Store
+
+    home = Home()
+    home.fleet()
+    with Store(home.path) as store:
+        yield home, store
+
+
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip().lower())
+        if not match or (seconds := float(match[1]) * _SECONDS[match[2]]) > 3650 * _SECONDS["d"]:
+            self.fail(f"{value!r} is not a time such as 90s, 30m, 12h or 7d, of at most ten years.")
+        return seconds
+
+
+class _Label(click.ParamType[str]):
+    name = "label"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        label = str(value).strip()
+        if not (0 < len(label) <= 64 and label.isprintable()):
+            self.fail(f"{value!r} is not a label: use 1 to 64 printable characters.")
+        return label
+
+
+DURATION, LABEL = _Duration(), _Label()
+
+
+def labels_option(meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--label", "labels", type=LABEL, multiple=True, help=f"{meaning} Repeat it for more.")
+
+
+def show(facts: Any, render: Callable[[Any], str], *, as_json: bool) -> None:
+    click.echo(json.dumps(facts, indent=2) if as_json else render(facts))

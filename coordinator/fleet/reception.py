@@ -1,0 +1,91 @@
+"""Answers the packets that come outside a session: it enrols devices, and offers them sessions."""
+
+from coordinator.fleet.peer import Peer
+from coordinator.fleet.signatory import Signatory
+from coordinator.store.devices import Devices
+from edge_agent.core.errors import BadMessage, EdgefedError
+from edge_agent.core.identity.certificates import Certificate, countersign
+from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey
+from edge_agent.core.protocol.handshake import (
+    PROTOCOL_VERSION,
+    Admitted,
+    Hello,
+    Join,
+    Opening,
+    Packet,
+    Refused,
+    Welcome,
+)
+from edge_agent.core.protocol.messages import CheckIn
+from edge_agent.core.protocol.session import Session
+from edge_agent.core.randomness import Entropy
+from edge_agent.core.records import peek, unpack
+
+MAX_HANDSHAKE_BYTES = 16_384
+REVOKED = (
+    "This device has been revoked. To join again, run `edge-agent enroll --new-identity` with a new token."
+)
+
+
+class Reception:
+    def __init__(self, signatory: Signatory, devices: Devices, entropy: Entropy) -> None:
+        self.offers: dict[str, Peer] = {}
+        """Sessions that haven't been used yet. One may come of a replayed Hello, so it displaces nothing."""
+        self._signatory, self._devices, self._entropy = signatory, devices, entropy
+
+    def answer(self, address: str, data: bytes, now: float) -> Admitted | Welcome | Refused:
+        if len(data) > MAX_HANDSHAKE_BYTES:
+            raise BadMessage("an oversized handshake")
+        opening = peek(data, Opening)
+        if opening.protocol != PROTOCOL_VERSION:
+            older = "the agent" if opening.protocol < PROTOCOL_VERSION else "the coordinator"
+            versions = (
+                f"This agent speaks protocol {opening.protocol} and the coordinator {PROTOCOL_VERSION}."
+            )
+            return Refused(opening.nonce, f"{versions} Upgrade {older}.")
+        match unpack(data, Packet):
+            case Join(application=application) as join if (
+                address == f"{application.invitation.id}/{application.device}"
+            ):
+                return self._admit(join)
+            case Hello() as hello:
+                return self._welcome(address, hello, now)
+        raise BadMessage("a handshake in the wrong place")
+
+    def forget_offers(self, *, before: float) -> None:
+        self.offers = {
+            device: peer for device, peer in self.offers.items() if peer.session.stream.last_heard > before
+        }
+
+    def _admit(self, join: Join) -> Admitted | Refused:
+        application, trust = join.application, self._signatory.trust
+        application.verify(trust)
+        join.verify(application.identity, trust.fleet, application.device)
+        if not application.invitation.has_terms(join.terms):
+            raise BadMessage("an invitation with altered terms")
+        certificate = countersign(application, self._signatory.key)
+        try:
+            self._devices.admit(certificate, join.terms)
+        except EdgefedError as refusal:
+            return Refused(join.nonce, str(refusal))
+        chain = self._signatory.client_chain(application.device, application.identity)
+        return Admitted(join.nonce, certificate.coordinator_signature, chain)
+
+    def _welcome(self, device: str, hello: Hello, now: float) -> Welcome | Refused:
+        if (offer := self.offers.get(device)) and offer.welcome.answers == hello.nonce:
+            return offer.welcome
+        if not (row := self._devices.get(device)):
+            return Refused(hello.nonce, "The coordinator doesn't know this device. Enrol it again.")
+        certificate = unpack(row.certificate, Certificate)
+        hello.verify(certificate.application.identity, self._signatory.trust.fleet, device)
+        if row.revoked:
+            return Refused(hello.nonce, REVOKED)
+        key = AgreementKey(self._entropy(KEY_BYTES))
+        welcome, session = (
+            Welcome(hello.nonce, key.public),
+            Session(key, hello.nonce, role="coordinator", now=now),
+        )
+        self.offers[device] = Peer(
+            device, certificate, frozenset(row.labels), welcome, session, CheckIn("", "")
+        )
+        return welcome

@@ -1,0 +1,1 @@
+"""Staged rollout of models, with gates and rollback."""
