@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint checks
 
 demo: $(VENV)/installed-coordinator
 	$(BIN)/edgefed demo
@@ -15,6 +15,11 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+checks: check-aarch64 check-versions check-install
+
+check-%: $(VENV)/installed-dev
+	$(BIN)/python tools/check_$*.py
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
