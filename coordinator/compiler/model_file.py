@@ -53,13 +53,21 @@ def _inline_side_files(model: onnx.ModelProto, folder: Path | None) -> None:
         external_data_helper.load_external_data_for_model(model, str(folder))
 
 
+def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A device refuses a model that defines functions, however harmless."""
+    try:
+        return inliner.inline_local_functions(model, convert_version=True) if model.functions else model
+    except RuntimeError as error:
+        raise EdgefedError(f"The model's functions are damaged ({first_line(error)}).") from error
+
+
 def at_plan_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy to compile from. The saved model keeps its own opset and functions."""
     opset = max(
         (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=OPSET
     )
     try:
-        model = inliner.inline_local_functions(model)
+        model = inline_functions(model)
         return (
             model if opset >= _OLDEST_UNCONVERTED_OPSET else version_converter.convert_version(model, OPSET)
         )
@@ -109,6 +117,16 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         for subgraph in subgraphs(node):
             yield from all_nodes(subgraph)
         yield node
+
+
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Initialisers and constants, by the name under which nodes read them."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            yield node.output[0], node.attribute[0].t
+        for subgraph in subgraphs(node):
+            yield from stored_tensors(subgraph)
 
 
 def node_label(node: onnx.NodeProto) -> str:

@@ -150,10 +150,13 @@ class DataSpec:
 
 
 def reshapes(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
-    """Whether `shape` becomes `target` with no doubt about the axes: (3, 8, 8) is not (8, 8, 3)."""
-    axes, target_axes = ([size for size in sizes if size != 1] for sizes in (shape, target))
-    either_is_flat = min(len(axes), len(target_axes)) == 1
-    return axes == target_axes or (either_is_flat and math.prod(axes) == math.prod(target_axes))
+    """Whether `shape` becomes `target` with no doubt about the axes.
+
+    Anything flattens, and a flat row may become a square. For 3 x 50, nothing says that it wasn't 50 x 3.
+    """
+    have, need = ([size for size in sizes if size != 1] for sizes in (shape, target))
+    flattens, squares = len(need) == 1, len(have) == 1 and len(set(need)) == 1
+    return math.prod(shape) == math.prod(target) and (have == need or flattens or squares)
 
 
 def _require_distinct(names: Iterable[object], keys: str) -> None:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.errors import BadMessage, EdgefedError
+from edge_agent.core.interface import Port
 from edge_agent.core.records import pack, unpack
+from edge_agent.core.scoring import Loss as Loss
+from edge_agent.core.scoring import Scoring
 
 FORMAT_VERSION = 1
 
@@ -17,7 +20,6 @@ FORMAT_VERSION = 1
 SLICE_BYTES = 1 << 18
 
 Weights = dict[str, NDArray[np.float32]]
-Loss = Literal["cross_entropy", "binary_cross_entropy", "mse"]
 
 # The names by which a plan's graphs are fed and read.
 FEATURES = "features"
@@ -89,6 +91,14 @@ class Plan:
     @property
     def parameters(self) -> int:
         return sum(prod(shape) for shape in self.shapes.values())
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return (Port(FEATURES, "float32", (None, *self.input_shape)),)
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring.of(self.loss, self.output_shape)
 
     @property
     def state_shapes(self) -> list[tuple[int, ...]]:

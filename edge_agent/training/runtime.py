@@ -44,9 +44,9 @@ class Session:
                 model, _options(runtime, threads), providers=["CPUExecutionProvider"], enable_fallback=False
             )
 
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+    def run(self, inputs: Arrays, outputs: list[str] | None = None) -> list[NDArray[Any]]:
         with _blaming_the_graph():
-            return list(self._session.run(None, dict(inputs)))
+            return list(self._session.run(outputs, dict(inputs)))
 
     def bind(self, inputs: Arrays, outputs: Arrays) -> "BoundCall":
         return BoundCall(self._session, inputs, outputs)

@@ -1,7 +1,6 @@
 """Trains, evaluates and predicts with a compiled plan."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite, prod
 from pathlib import Path
@@ -13,17 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from edge_agent.core import plan as names
 from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.plan import Plan, Weights, require_shapes, unpack_plan_file
+from edge_agent.core.scoring import Evaluation, Tally
 from edge_agent.core.settings import require
 from edge_agent.training.buffers import Batch, aligned_zeros
-from edge_agent.training.examples import Features, checked_examples
+from edge_agent.training.examples import Features, carry_on, checked_examples
 from edge_agent.training.runtime import BoundCall, Session
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    examples: int
-    loss: float
-    accuracy: float | None
 
 
 class Trainer:
@@ -82,14 +75,14 @@ class Trainer:
         require(
             isfinite(learning_rate) and learning_rate >= 0, "learning_rate must be finite and not negative."
         )
-        checkpoint = checkpoint or _carry_on
-        features, targets = checked_examples(self.plan, x, y, checkpoint)
+        checkpoint = checkpoint or carry_on
+        features, targets = checked_examples(self.plan.inputs, self.plan.scoring, x, y, checkpoint)
         self._learning_rate[...] = learning_rate
         random = np.random.default_rng(seed)
         total = 0.0
         for _ in range(epochs):
             order = random.permutation(len(features)) if shuffle else None
-            for part in features.slices():
+            for part in features.slices(self.plan.batch_size):
                 rows = part if order is None else order[part]
                 total += self._train_on(features[rows], targets[rows], checkpoint)
         return total / (epochs * len(features))
@@ -97,25 +90,27 @@ class Trainer:
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
         """What the saved model outputs, with its final Sigmoid or Softmax if it has one."""
         self._require_weights()
-        features = Features(self.plan, x)
+        features = Features(self.plan.inputs, x)
         output = np.empty((len(features), *self.plan.output_shape), np.float32)
-        for part in features.slices():
+        for part in features.slices(self.plan.batch_size):
             features.check(part)
             for rows in self._batch.load_each(features[part]):
                 output[part][rows] = self._forward(names.OUTPUT, rows)
         return output
 
-    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
+    def evaluate(
+        self, x: ArrayLike, y: ArrayLike, *, checkpoint: Callable[[], None] | None = None
+    ) -> Evaluation:
         self._require_weights()
-        features, targets = checked_examples(self.plan, x, y, _carry_on)
-        loss = correct = 0.0
-        for part in features.slices():
+        checkpoint = checkpoint or carry_on
+        features, targets = checked_examples(self.plan.inputs, self.plan.scoring, x, y, checkpoint)
+        tally = Tally(self.plan.scoring)
+        for part in features.slices(self.plan.batch_size):
             labels = targets[part]
             for rows in self._batch.load_each(features[part], labels):
-                correct += self._count_correct(self._forward(names.SCORES, rows), labels[rows])
-                loss += float(self._batch.row_losses[: rows.stop - rows.start].sum(dtype=np.float64))
-        count = len(features)
-        return Evaluation(count, loss / count, None if self.plan.loss == "mse" else correct / count)
+                checkpoint()
+                tally.add(self._forward(names.SCORES, rows), labels[rows])
+        return tally.evaluation()
 
     def _train_on(
         self, features: NDArray[Any], targets: NDArray[Any], checkpoint: Callable[[], None]
@@ -127,11 +122,6 @@ class Trainer:
             self._side ^= 1
             losses[rows] = self._batch.row_losses[: rows.stop - rows.start]
         return float(losses.sum(dtype=np.float64))
-
-    def _count_correct(self, scores: NDArray[Any], labels: NDArray[Any]) -> float:
-        if self.plan.loss == "cross_entropy":
-            return float((scores.argmax(axis=1) == labels[:, 0]).sum())
-        return float(((scores > 0) == (labels > 0.5)).mean(axis=1).sum())
 
     def _forward(self, name: str, rows: slice) -> NDArray[Any]:
         calls, outputs = self._forward_calls
@@ -163,10 +153,6 @@ class Trainer:
 
     def _require_weights(self) -> None:
         require(self._has_weights, "This trainer has no weights yet. Call set_weights first.")
-
-
-def _carry_on() -> None:
-    """The checkpoint of work that nothing interrupts."""
 
 
 def _read_plan_file(path: Path) -> tuple[Plan, Weights]:

@@ -1,0 +1,105 @@
+"""Runs a saved model as an application would, to try it out and to score it on local data."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edge_agent.core.errors import EdgefedError, Reason, SitOut
+from edge_agent.core.interface import Interface, Port, split_rows
+from edge_agent.core.scoring import Evaluation, Loss, Tally
+from edge_agent.training.examples import Features, carry_on, checked_examples
+from edge_agent.training.runtime import Session
+
+# Few enough that a large model's activations stay small, and that pauses come soon.
+_ROWS_AT_ONCE = 32
+# Layers that pool refuse a small image, so several lengths are tried for a symbolic axis.
+_TRIAL_SIZES = (2, 64, 224)
+
+
+class InferenceModel:
+    """Raises SitOut if the model is unsafe or doesn't load."""
+
+    def __init__(self, model: bytes, interface: Interface, *, threads: int = 1) -> None:
+        self.interface = interface
+        self._session = Session(model, threads=threads)
+
+    def try_out(self) -> None:
+        """Runs the model on made-up input, and raises SitOut unless it behaves as its interface says."""
+        open_ended = any(None in port.shape[1:] for port in self.interface.inputs)
+        *earlier, last = _TRIAL_SIZES if open_ended else _TRIAL_SIZES[:1]
+        for size in earlier:
+            try:
+                return self._try_out(size)
+            except SitOut:
+                continue
+        return self._try_out(last)
+
+    def predict(self, x: ArrayLike) -> NDArray[Any]:
+        """The first output, for any number of rows."""
+        features = Features(self.interface.inputs, x)
+        for rows in features.slices():
+            features.check(rows)
+        return np.concatenate([output for _, output in self._outputs(features, carry_on)])
+
+    def evaluate(
+        self, x: ArrayLike, y: ArrayLike, *, loss: Loss, checkpoint: Callable[[], None] | None = None
+    ) -> Evaluation:
+        try:
+            scoring = self.interface.scoring(loss)
+        except EdgefedError as error:
+            raise SitOut(Reason.BAD_PLAN, str(error)) from error
+        checkpoint = checkpoint or carry_on
+        features, targets = checked_examples(self.interface.inputs, scoring, x, y, checkpoint)
+        tally = Tally(scoring, self.interface.ending)
+        for rows, output in self._outputs(features, checkpoint):
+            _require_match(self.interface.outputs[0], output, rows_may_differ=True)
+            tally.add(output, targets[rows])
+        return tally.evaluation()
+
+    def _outputs(
+        self, features: Features, checkpoint: Callable[[], None]
+    ) -> Iterator[tuple[slice, NDArray[Any]]]:
+        fixed = self.interface.batch_size
+        step = fixed or _ROWS_AT_ONCE
+        for start in range(0, len(features), step):
+            checkpoint()
+            batch = features[start : start + step]
+            count = len(batch)
+            # Two rows at least, since a bare Squeeze would take the batch's axis from one.
+            filled = batch[np.arange(fixed or max(count, 2)) % count]
+            feed = {port.name: _as(port, part) for port, part in split_rows(self.interface.inputs, filled)}
+            output = self._session.run(feed, [self.interface.outputs[0].name])[0]
+            if np.shape(output)[:1] != (len(filled),):
+                raise SitOut(Reason.BAD_PLAN, "The model doesn't give a row of output for each example.")
+            yield slice(start, start + count), output[:count]
+
+    def _try_out(self, size: int) -> None:
+        rows, ports = self.interface.batch_size or 2, self.interface.outputs
+        feed = {port.name: _made_up(port, rows, size) for port in self.interface.inputs}
+        for port, output in zip(ports, self._session.run(feed, [port.name for port in ports]), strict=True):
+            _require_match(port, output)
+
+
+def _as(port: Port, values: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(values, port.dtype)
+
+
+def _made_up(port: Port, rows: int, size: int) -> NDArray[Any]:
+    """Whole numbers are mostly indices, of which only 0 is sure to be valid."""
+    shape = [given or (size if axis else rows) for axis, given in enumerate(port.shape)]
+    if port.dtype.startswith("float"):
+        return np.asarray(np.random.default_rng(0).uniform(0.1, 1, shape), port.dtype)
+    return np.full(shape, "a" if port.dtype == "object" else 0, port.dtype)
+
+
+def _require_match(port: Port, output: Any, *, rows_may_differ: bool = False) -> None:
+    array = np.asarray(output)
+    shape = (port.shape[0] or 1, *array.shape[1:]) if rows_may_differ else array.shape
+    if array.dtype.name != port.dtype or not port.admits(shape):
+        raise SitOut(
+            Reason.BAD_PLAN,
+            f"The model's output {port.name!r} came out as {array.dtype} {list(array.shape)}, "
+            f"not as the {port.dtype} {port.shape_text} that it declares.",
+        )
