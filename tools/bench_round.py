@@ -2,6 +2,7 @@
 
 Ten processes on loopback each train the 2NN on 600 images, for one epoch at batch 10, from the same weights.
 A round runs from the end of one to the end of the next, and CPU time is that of every process. Needs Linux.
+The embedded broker runs with its default TLS. Mosquitto and Flower run without.
 """
 
 import sys
@@ -84,6 +85,8 @@ def usage_meter(agents: list[int], coordinator: int) -> Callable[[], Usage]:
     """The embedded broker is a thread of the coordinator's, and Mosquitto is a child of this process."""
     brokers = [child.pid for child in psutil.Process().children() if child.name() == "mosquitto"]
     threads = [] if brokers else event_loop_threads(coordinator)
+    if not (brokers or threads):
+        click.echo("The broker's thread wasn't found, so its time counts as the coordinator's.", err=True)
 
     def read() -> Usage:
         embedded = thread_cpu_seconds(threads)

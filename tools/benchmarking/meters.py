@@ -25,7 +25,7 @@ def event_loop_threads(process: int) -> list[Path]:
     found = set()
     for _ in range(10):
         threads = Path(f"/proc/{process}/task").iterdir()
-        found |= {thread for thread in threads if re.search("ep_?poll", (thread / "wchan").read_text())}
+        found |= {thread for thread in threads if re.search("e(p_)?poll", (thread / "wchan").read_text())}
         time.sleep(0.01)
     return sorted(found)
 
@@ -43,3 +43,9 @@ def tcp_bytes(processes: Iterable[int]) -> tuple[int, int]:
     listing = run("ss", "--tcp", "--info", ends)
     sent, received = (re.findall(rf"bytes_{way}:(\d+)", listing) for way in ("acked", "received"))
     return sum(map(int, sent)), sum(map(int, received))
+
+
+def resident_mib(process: int, *, peak: bool = False) -> float:
+    """Shared libraries count in full. The peak is the kernel's own record, so no moment is missed."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) / 1024
