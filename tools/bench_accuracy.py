@@ -1,0 +1,112 @@
+"""Checks what simulated fleets learn, with the tasks in models/ as shipped: masked and compressed."""
+
+import io
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import click
+import numpy as np
+from benchmarking.examples import FOLDER, MODELS, deal_mnist, example, mnist_accuracy, predict, run
+from benchmarking.tables import show_table
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from coordinator.compiler import with_weights
+from coordinator.simulation.simulate import simulate
+from coordinator.store.tables import RoundRow
+from coordinator.store.tasks import Tasks
+from coordinator.submission import Submission
+from edge_agent.data import Datasets, Part
+
+MNIST_GOAL, PAPER_ROUNDS = 0.97, 87
+MOST_POINTS_APART = 2
+
+
+def simulated_model(submission: Submission, data: Path, seed: int) -> bytes:
+    """As `edgefed simulate --seed` saves it."""
+    with TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
+        simulate(submission, data, Path(out), seed=seed)
+        return Path(out, "model.onnx").read_bytes()
+
+
+def accuracy_by_round(submission: Submission, dealt: Path, seed: int) -> list[float]:
+    """The store keeps only the latest model, so each is scored as it is committed."""
+    scores, commit = [], Tasks.commit_round
+
+    def commit_and_score(tasks: Tasks, row: RoundRow, *arguments: object, **options: object) -> bool:
+        if committed := commit(tasks, row, *arguments, **options):
+            model = with_weights(tasks.model(row.task), tasks.weights(row.task)[1])
+            scores.append(mnist_accuracy(model, dealt))
+        return committed
+
+    with patch.object(Tasks, "commit_round", commit_and_score):
+        saved = simulated_model(submission, dealt, seed)
+    if len(scores) != submission.task.training.rounds or scores[-1] != mnist_accuracy(saved, dealt):
+        raise click.ClickException("The models that were scored don't lead to the one that was saved.")
+    return scores
+
+
+def show_mnist(source: Path, dealt: Path, seeds: range) -> None:
+    deal_mnist(source, dealt, devices=100)
+    submission, rows = example("mnist_2nn"), []
+    for seed in seeds:
+        scores = accuracy_by_round(submission, dealt, seed)
+        first = next((number for number, score in enumerate(scores, 1) if score >= MNIST_GOAL), "never")
+        rows.append([seed, first, f"{scores[-1]:.2%}"])
+    training = submission.task.training
+    show_table(
+        f"MNIST 2NN, 100 devices, {training.devices_per_round} a round. The target is round {PAPER_ROUNDS}.",
+        ["Seed", f"First round at {MNIST_GOAL:.0%}", f"Test accuracy after round {training.rounds}"],
+        rows,
+    )
+
+
+def pool(submission: Submission, hospitals: Path, part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """The very rows that the devices train on or hold out, with gaps filled but not standardised."""
+    spec, shape = submission.task.data, submission.compiled.plan.input_shape
+    parts = [Datasets(path).load(spec, input_shape=shape, part=part) for path in sorted(hospitals.iterdir())]
+    x = np.concatenate([np.asarray(examples.x, np.float32) for examples in parts])
+    return x, np.concatenate([examples.y for examples in parts]).ravel()
+
+
+def show_heart_disease(source: Path, hospitals: Path, seeds: range) -> None:
+    run(sys.executable, MODELS / "heart_disease" / "prepare.py", source, hospitals)
+    submission = example("heart_disease")
+    train, (x, y) = pool(submission, hospitals, "train"), pool(submission, hospitals, "holdout")
+    # With no penalty, as the task has none.
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(C=np.inf)).fit(*train).predict(x)
+    answers = {"scikit-learn, pooled": oracle}
+    for seed in seeds:
+        model = simulated_model(submission, hospitals, seed)
+        answers[f"edgefed, seed {seed}"] = predict(model, x).ravel() > 0.5
+    gains = {name: np.mean(answer == y) - np.mean(oracle == y) for name, answer in answers.items()}
+    show_table(
+        f"Four hospitals, {len(train[1])} rows to train on and {len(y)} held out. "
+        f"The target is within {MOST_POINTS_APART} points.",
+        ["Model", "Held-out accuracy", "Points above pooled", "Answers that differ from pooled"],
+        (
+            [name, f"{np.mean(answer == y):.2%}", f"{100 * gains[name]:+.2f}", np.sum(answer != oracle)]
+            for name, answer in answers.items()
+        ),
+    )
+
+
+@click.command(help=__doc__)
+@click.option("--mnist", type=FOLDER, help="The folder of MNIST's four files.")
+@click.option("--heart-disease", type=FOLDER, help="The folder of UCI's four processed.*.data files.")
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True, help="Runs of each task.")
+def main(mnist: Path | None, heart_disease: Path | None, seeds: int) -> None:
+    if not (mnist or heart_disease):
+        raise click.UsageError("Give --mnist, --heart-disease or both.")
+    for source, show in ((heart_disease, show_heart_disease), (mnist, show_mnist)):
+        if source:
+            with TemporaryDirectory() as scratch:
+                show(source, Path(scratch), range(seeds))
+
+
+if __name__ == "__main__":
+    main()
