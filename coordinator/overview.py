@@ -5,8 +5,10 @@ from collections import Counter
 from typing import Any
 
 from coordinator.home import Fleet, Home
+from coordinator.releases.gate import pooled
+from coordinator.store.releases import release_settings
 from coordinator.store.store import Store
-from coordinator.store.tables import DeviceRow, InvitationRow, State, TaskRow
+from coordinator.store.tables import DeviceRow, EvaluationRow, InvitationRow, ReleaseRow, State, TaskRow
 from edge_agent.core.protocol.directions import fingerprint
 from edge_agent.host.files import is_held
 from edge_agent.transport.broker_url import BrokerUrl
@@ -30,6 +32,7 @@ def fleet_status(home: Home, store: Store) -> dict[str, Any]:
             "blockers": dict(Counter(name for blockers in online for name in blockers)),
         },
         "tasks": [_task_status(store, row, serving) for row in store.tasks.all()],
+        "releases": list({release["name"]: release for release in list_releases(home, store)}.values()),
     }
 
 
@@ -63,6 +66,44 @@ def list_devices(home: Home, store: Store) -> list[dict[str, Any]]:
     return [_device_status(row, serving) for row in store.devices.all()]
 
 
+def list_releases(home: Home, store: Store, name: str | None = None) -> list[dict[str, Any]]:
+    rows, serving = store.releases.all(name), is_held(home.lock)
+    installed = store.devices.count_models() if rows else {}
+    return [
+        release_status(store, row, serving=serving) | {"installed": installed.get((row.name, row.version), 0)}
+        for row in rows
+    ]
+
+
+def release_status(store: Store, row: ReleaseRow, *, serving: bool) -> dict[str, Any]:
+    settings, gates = release_settings(row), store.releases.gates(row.id)
+    return {
+        "name": row.name,
+        "version": row.version,
+        "created": row.created,
+        "state": row.state,
+        "stage": row.stage + 1,
+        "stages": settings.stages,
+        "percent": settings.stages[row.stage],
+        "labels": settings.labels,
+        "gate": {"devices": sum(gate.devices for gate in gates), **pooled(gates)._asdict()}
+        if gates
+        else None,
+        "detail": NOT_SERVING if row.state == State.RUNNING and not serving else row.detail,
+    }
+
+
+def list_installs(store: Store, name: str) -> list[dict[str, Any]]:
+    columns = ("time", "device", "outcome", "version", "sequence")
+    return [{column: getattr(row, column) for column in columns} for row in store.releases.installs(name)]
+
+
+def evaluation_status(row: EvaluationRow) -> dict[str, Any]:
+    return {
+        column.name: getattr(row, column.name) for column in row.__table__.columns if column.name != "task"
+    }
+
+
 def _task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
     latest = store.tasks.rounds(row.id, after=row.round - 1)
     return {
@@ -72,6 +113,7 @@ def _task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
         "rounds": row.rounds,
         "loss": latest[0].loss if latest else None,
         "detail": NOT_SERVING if row.state == State.RUNNING and not serving else row.detail,
+        "evaluation": next(map(evaluation_status, store.tasks.evaluations(row.id)[-1:]), None),
         "sat_out": row.sat_out,
     }
 
@@ -87,7 +129,7 @@ def _device_status(row: DeviceRow, serving: bool) -> dict[str, Any]:
         if row.blockers
         else "eligible"
     )
-    columns = ("id", "labels", "platform", "version", "enrolled", "last_contact", "invitation")
+    columns = ("id", "labels", "platform", "version", "enrolled", "last_contact", "invitation", "models")
     return {column: getattr(row, column) for column in columns} | {
         "state": state,
         "cloned": bool(row.cloned),

@@ -7,8 +7,10 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
+from coordinator.overview import evaluation_status
 from coordinator.store.store import Store
-from coordinator.store.tables import RoundRow, State, TaskRow
+from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
+from coordinator.words import describe_evaluation
 from edge_agent.core.settings import require
 from edge_agent.host.tables import size
 
@@ -22,7 +24,7 @@ class Progress:
         self._tasks, self._task_id = store.tasks, task_id
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._spinner = self._console.status("")
-        self._shown = 0
+        self._shown = self._evaluated = 0
         self._wait: tuple[int, str] = (0, "")
         self._say_at: float | None = None
 
@@ -37,10 +39,20 @@ class Progress:
     def update(self, instead: str | None = None) -> TaskRow:
         """`instead` replaces what the store says that the task waits for."""
         task = self._tasks.get(self._task_id)
-        if task.round > self._shown:
-            for row in self._tasks.rounds(task.id, after=self._shown):
+        rounds = self._tasks.rounds(task.id, after=self._shown) if task.round > self._shown else []
+        evaluations = (
+            self._tasks.evaluations(task.id, after=self._evaluated)
+            if task.settings["data"]["holdout"]
+            else []
+        )
+        rows: list[RoundRow | EvaluationRow] = [*rounds, *evaluations]
+        for row in sorted(rows, key=lambda row: row.round):
+            if isinstance(row, RoundRow):
                 self._console.print(_describe(row, task.rounds))
                 self._shown = row.round
+            else:
+                self._console.print(f"after round {row.round}: {describe_evaluation(evaluation_status(row))}")
+                self._evaluated = row.round
         if task.state == State.RUNNING:
             self._show_wait(task.round + 1, instead or task.detail)
         return task

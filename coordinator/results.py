@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.compiler import with_weights
+from coordinator.overview import evaluation_status
 from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
 from edge_agent.host.files import write_atomically
@@ -28,6 +29,9 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
     applied, weights = store.tasks.weights(task_id)
     task = store.tasks.get(task_id)
     rounds = [row for row in store.tasks.rounds(task_id) if row.round <= applied]
+    evaluations = {
+        row.round: evaluation_status(row) for row in store.tasks.evaluations(task_id) if row.round <= applied
+    }
     summary = {
         "format": FORMAT_VERSION,
         "name": task.name,
@@ -36,12 +40,20 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
         "parameters": task.parameters,
         "loss": rounds[-1].loss if rounds else None,
         **{key: sum(getattr(row, key) for row in rounds) for key in ("seconds", "bytes_up", "bytes_down")},
+        "evaluation": evaluations[max(evaluations)] if evaluations else None,
         "masking": task.settings["privacy"]["masking"],
         "epsilon": None,
         "sat_out": task.sat_out,
         **extra,
     }
-    lines = (json.dumps({field: getattr(row, field) for field in _ROUND_FIELDS}) + "\n" for row in rounds)
+    lines = (
+        json.dumps(
+            {field: getattr(row, field) for field in _ROUND_FIELDS}
+            | {"evaluation": evaluations.get(row.round)}
+        )
+        + "\n"
+        for row in rounds
+    )
     prepare_folder(out)
     write_atomically(out / "model.onnx", with_weights(store.tasks.model(task_id), weights))
     write_atomically(out / "rounds.jsonl", "".join(lines).encode())

@@ -56,8 +56,9 @@ def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> No
         log.info("Serving fleet %s from %s.", topics.fleet, home.path)
         while (fleet := home.fleet()).broker == settings:
             coordinator.direct(fleet.brokers)
-            upkeep.run(fleet, store.devices.revoked(), time.time())
+            revoked = store.devices.revoked()
             transport.drive(coordinator, until=lambda: False, timeout=UPKEEP_SECONDS)
+            upkeep.run(fleet, revoked, time.time())  # Only now, so that the revoked have been told why.
 
 
 class BrokerUpkeep:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from coordinator.compiler import CompiledModel, compile_model
+from coordinator.compiler import CompiledModel
+from coordinator.compiler.settings import compile_task
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
@@ -39,19 +40,7 @@ def read_submission(path: Path) -> Submission:
 
 
 def prepare(task: Task, model: Path | bytes, *, source: str) -> Submission:
-    training, data = task.training, task.data
-    compiled = compile_model(
-        model,
-        loss=task.model.loss,
-        batch_size=training.batch_size,
-        momentum=training.momentum,
-        weight_decay=training.weight_decay,
-        mean=data.mean or None,
-        scale=data.scale or None,
-    )
-    require(
-        data.fits(compiled.plan.input_shape),
-        f"{source}: [data] gives examples of shape {data.example_shape}, but the model takes "
-        f"{compiled.plan.input_shape}. Correct `features` or `window`, or the model.",
-    )
-    return Submission(task, compiled)
+    try:
+        return Submission(task, compile_task(model, task.model, task.training, task.data))
+    except EdgefedError as error:
+        raise EdgefedError(f"{source}: {error}") from error

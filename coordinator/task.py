@@ -1,14 +1,14 @@
 """A task file: what it may say, and the checks that it passes before any round."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from coordinator.compiler.settings import LearningSettings, ModelSettings
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.masking.threshold import MAX_COHORT, MIN_COHORT, is_safe
-from edge_agent.core.plan import Loss
 from edge_agent.core.policy import Policy
+from edge_agent.core.protocol.offers import require_name
 from edge_agent.core.settings import require
 
 
@@ -16,12 +16,6 @@ def _require_range(record: object, low: float, high: float, *keys: str) -> None:
     for key in keys:
         value = getattr(record, key)
         require(low <= value <= high, f"`{key}` must be from {low:,} to {high:,}, not {value}.")
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    file: str
-    loss: Loss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,20 +44,22 @@ class CohortSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSettings(CohortSettings):
+class TrainingSettings(CohortSettings, LearningSettings):
     rounds: int
-    learning_rate: float
-    epochs: int = 1
-    batch_size: int = 10
-    momentum: float = 0.0
-    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        _require_range(self, 1, 1_000_000, "rounds", "epochs", "batch_size")
-        require(0 < self.learning_rate < 1e30, "`learning_rate` must be a number above 0, such as 0.1.")
-        require(0 <= self.momentum < 1, "`momentum` must be at least 0 and below 1.")
-        require(0 <= self.weight_decay < 1e30, "`weight_decay` must be a number of at least 0.")
+        CohortSettings.__post_init__(self)
+        LearningSettings.__post_init__(self)
+        _require_range(self, 1, 1_000_000, "rounds")
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    every: int = 5
+    """With a holdout, the model is scored after every so many rounds, and after the last."""
+
+    def __post_init__(self) -> None:
+        _require_range(self, 1, 1_000_000, "every")
 
 
 @dataclass(frozen=True)
@@ -92,14 +88,16 @@ class Task:
     model: ModelSettings
     data: DataSpec
     training: TrainingSettings
+    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
     strategy: StrategySettings = field(default_factory=StrategySettings)
     compression: CompressionSettings = field(default_factory=CompressionSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
 
     def __post_init__(self) -> None:
+        require_name(self.name)
         require(
-            re.fullmatch(r"\w[\w .-]{0,63}", self.name) is not None,
-            f"`name` must be 1 to 64 letters, digits, spaces, dots or dashes, not {self.name!r:.80}.",
+            bool(self.data.holdout) or self.evaluation == EvaluationSettings(),
+            "[evaluation] needs rows to score. Set `holdout` in [data], such as 0.2.",
         )
         check_cohort(self.training, self.privacy)
 

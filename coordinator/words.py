@@ -1,6 +1,7 @@
-"""Codes from devices, in an operator's words."""
+"""Codes and figures from devices, in an operator's words."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from edge_agent.core.errors import Reason
 from edge_agent.host.command import printable
@@ -15,6 +16,8 @@ _OBSTACLES = {
     "disk": "short of disk",
     "hours": "outside their hours",
     "data_cap": "at their data cap",
+    "runtime": "without ONNX Runtime",
+    "readings": "still reading their conditions",
     "silent": "not answering",
 }
 
@@ -33,6 +36,17 @@ def explain_obstacles(counts: Mapping[str, int]) -> str:
     """Such as "; 12 on battery; 2 sat out (wrong_shape)"."""
     commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:6]
     return "".join(f"; {count} {_describe(code)}" for code, count in commonest)
+
+
+def describe_evaluation(scores: Mapping[str, Any]) -> str:
+    """Each ± is the standard deviation across devices."""
+    accuracy = (
+        ""
+        if scores["accuracy"] is None
+        else f", accuracy {scores['accuracy']:.1%} ± {scores['accuracy_spread']:.1%}"
+    )
+    loss = f"{scores['loss']:.4g} ± {scores['loss_spread']:.2g}"
+    return f"held-out loss {loss}{accuracy} across {scores['devices']} devices"
 
 
 def _describe(code: str) -> str:

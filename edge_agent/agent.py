@@ -11,14 +11,12 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
-from edge_agent.core.compression.layout import Segments
-from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
 from edge_agent.data import Datasets, Provider
 from edge_agent.device.conditions import Always, Conditions
 from edge_agent.device.device import Device
+from edge_agent.device.equipment import Equipment
 from edge_agent.device.events import Event
-from edge_agent.device.participation import Equipment
 from edge_agent.device.workshop import Bench, Workshop
 from edge_agent.eligibility import Verdict, lower_priority
 from edge_agent.host.command import printable
@@ -27,6 +25,8 @@ from edge_agent.profile import this_device
 from edge_agent.runtime_probe import probe_runtime
 from edge_agent.state.home import AgentHome
 from edge_agent.state.ledger import Ledger
+from edge_agent.state.predictions import Predictions
+from edge_agent.state.shelf import Shelf
 from edge_agent.state.task_models import TaskModels
 from edge_agent.surroundings import Surroundings, eligibility_of
 from edge_agent.uplink import Uplink
@@ -62,7 +62,8 @@ class Agent:
         self._datasets = Datasets(self._home.data, datasets or {})
         self._extra_conditions, self._always, self._on_event = conditions or {}, always, on_event
         self._models = TaskModels(self._home.path / "tasks")
-        self._predicting = threading.Lock()
+        self._shelf = Shelf(self._home.models)
+        self._predictions = Predictions(self._shelf, self._models)
         self._uplink = Uplink(self._home)
         self._thread: threading.Thread | None = None
 
@@ -105,11 +106,8 @@ class Agent:
         self.stop()
 
     def predict(self, name: str, x: ArrayLike) -> NDArray[Any]:
-        """The output of the latest global model that this device received for the task `name`."""
-        with self._predicting:
-            if not (model := self._models.predictor(name)):
-                raise EdgefedError(f"This device has no model {name!r} yet. One comes with its first round.")
-            return model.predict(x)
+        """From the released model `name` or, if there is none, the latest global model of the task `name`."""
+        return self._predictions.predict(name, x)
 
     @contextmanager
     def _assembled(self) -> Iterator[Callable[[], None]]:
@@ -126,7 +124,7 @@ class Agent:
             stack.callback(self._models.save)
             worker = stack.enter_context(ThreadPoolExecutor(1, "edge-agent-work", initializer=lower_priority))
 
-            def run_on_worker(work: Callable[[], Segments]) -> Future[Segments]:
+            def run_on_worker(work: Callable[[], Any]) -> Future[Any]:
                 future = worker.submit(work)
                 future.add_done_callback(lambda _: self._uplink.wake())
                 return future
@@ -135,7 +133,9 @@ class Agent:
             workshop = Workshop(
                 self._datasets, self._settings.policy, conditions, bench, run_on_worker, self._models.remember
             )
-            equipment = Equipment(self._identity, trust, workshop, ledger, os.urandom, self._notify)
+            equipment = Equipment(
+                self._identity, trust, workshop, ledger, os.urandom, self._notify, self._shelf
+            )
             device = Device(
                 equipment, this_device(can_train=runtime.ok is not False), self._home.enrolment().brokers
             )
@@ -146,6 +146,7 @@ class Agent:
         for _ in self._uplink.drive(device, pause_every=REST_AFTER_SECONDS):
             if device.rounds_joined == rounds_before and not device.round:
                 bench.clear()
+                device.downloads = {}
                 self._models.save()
             rounds_before = device.rounds_joined
 
@@ -168,8 +169,10 @@ class Agent:
             surroundings.stop()
 
     def _notify(self, event: Event) -> None:
-        place = f"{event.task}, round {event.round}: " if event.task else ""
-        level = logging.WARNING if event.kind in ("sat_out", "refused") else logging.INFO
+        place = (
+            f"{event.task}, round {event.round}: " if event.round else f"{event.task}: " if event.task else ""
+        )
+        level = logging.WARNING if event.kind in ("sat_out", "refused", "install_failed") else logging.INFO
         log.log(
             level, "%s", printable(f"{place}{event.message}" + (f" [{event.reason}]" if event.reason else ""))
         )

@@ -30,7 +30,7 @@ def task_file(tmp_path):
         ('"model.onnx"', '"other.onnx"', "other.onnx, which doesn't exist"),
         ('"points"', '"../../keys"', "never a path"),
         ('"points"', '"points"\nfeatures = ["a"]\nlabel = "b"', "but the model takes (8,)"),
-        ('"line"', '"a/b"', "`name` must be"),
+        ('"line"', '"a/b"', "A name must be"),
     ],
 )
 def test_a_wrong_task_is_refused_with_file_key_and_cure(task_file, old, new, message):

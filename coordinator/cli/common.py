@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from coordinator.store.store import Store
 
 PATH = click.Path(path_type=Path)
+LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 

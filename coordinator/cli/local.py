@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coordinator.cli.common import PATH
+from coordinator.cli.common import LOSSES, PATH
 
 
 @click.command()
@@ -61,7 +61,7 @@ def simulate(task_file: Path, data: Path, out: Path, seed: int | None, workers: 
 @click.argument("model", metavar="MODEL.onnx", type=PATH)
 @click.option(
     "--loss",
-    type=click.Choice(["cross_entropy", "binary_cross_entropy", "mse"]),
+    type=click.Choice(LOSSES),
     help="Left out, the first of these that suits the model.",
 )
 @click.option("--batch-size", type=click.IntRange(1), default=10, show_default=True)
@@ -72,7 +72,7 @@ def compile_command(model: Path, loss: Any, batch_size: int, out: Path | None) -
     from edge_agent.core.errors import EdgefedError
 
     refusals = []
-    for candidate in [loss] if loss else ["cross_entropy", "binary_cross_entropy", "mse"]:
+    for candidate in [loss] if loss else LOSSES:
         try:
             compiled = compile_model(model, loss=candidate, batch_size=batch_size)
             break

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coordinator.words import explain_obstacles
+from coordinator.words import describe_evaluation, explain_obstacles
 from edge_agent.host.tables import local_time, size, table
 
 
@@ -29,14 +29,39 @@ def render_status(status: dict[str, Any]) -> str:
             f"{task['round']}/{task['rounds']}",
             "" if task["loss"] is None else f"{task['loss']:.4g}",
             ", ".join(f"{count} {reason}" for reason, count in task["sat_out"].items()),
-            task["detail"],
+            task["detail"] or (describe_evaluation(task["evaluation"]) if task["evaluation"] else ""),
         )
         for task in status["tasks"]
     ]
     header = ("task", "state", "round", "loss", "sat out", "")
-    return "\n".join(
-        [*lines, table([header, *rows]) if rows else "No tasks yet. Next: `edgefed submit TASK.toml`."]
-    )
+    lines.append(table([header, *rows]) if rows else "No tasks yet. Next: `edgefed submit TASK.toml`.")
+    return "\n".join([*lines, *(["", render_releases(status["releases"])] if status["releases"] else [])])
+
+
+def render_releases(releases: list[dict[str, Any]]) -> str:
+    rows = [
+        (
+            release["name"],
+            release["version"],
+            release["state"].replace("_", " "),
+            f"{release['stage']}/{len(release['stages'])} ({release['percent']:g}%)",
+            release["installed"],
+            "{current_loss:.4g} to {candidate_loss:.4g} on {devices}".format(**release["gate"])
+            if release["gate"]
+            else "",
+            release["detail"],
+        )
+        for release in releases
+    ]
+    header = ("release", "version", "state", "stage", "installed", "gate's loss", "")
+    return table([header, *rows]) if rows else "No releases. `edgefed release` makes one."
+
+
+def render_installs(installs: list[dict[str, Any]]) -> str:
+    rows = [
+        (local_time(row["time"]), row["device"], row["outcome"], row["version"] or "none") for row in installs
+    ]
+    return table([("time", "device", "outcome", "then on version"), *rows])
 
 
 def render_devices(devices: list[dict[str, Any]]) -> str:
@@ -49,11 +74,12 @@ def render_devices(devices: list[dict[str, Any]]) -> str:
             ",".join(device["labels"]),
             device["platform"],
             device["version"],
+            ", ".join(f"{name} v{version}" for name, version in device["models"].items()),
             local_time(device["last_contact"]),
         )
         for device in devices
     ]
-    header = ("device", "state", "labels", "platform", "version", "last contact")
+    header = ("device", "state", "labels", "platform", "version", "models", "last contact")
     return table([header, *rows]) if rows else "No devices. `edgefed invite` prints a token for one."
 
 

@@ -40,18 +40,3 @@ def results(name: str, out: Path) -> None:
         task = store.tasks.named(name)
         require(task.round > 0, f"{name} has finished no round yet. `edgefed status` says what it waits for.")
         click.echo(render_summary(write_results(store, task.id, out), out))
-
-
-@click.command()
-@click.argument("name")
-def cancel(name: str) -> None:
-    """End a task. Its results so far are kept."""
-    from coordinator.store.tables import State
-    from coordinator.store.tasks import UNFINISHED
-    from edge_agent.core.settings import require
-
-    with opened() as (_, store):
-        task = store.tasks.named(name)
-        changed = store.tasks.change(task.id, while_in=UNFINISHED, state=State.CANCELLED, detail="")
-        require(changed, f"{name} is already {task.state}.")
-    click.echo(f"Cancelled {name}.")

@@ -8,6 +8,8 @@ from edge_agent.core.protocol.handshake import Welcome
 from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.session import Session
 
+UNRESPONSIVE_SECONDS = 15
+
 
 @dataclass(eq=False)
 class Peer:
@@ -26,3 +28,6 @@ class Peer:
     @property
     def silent(self) -> bool:
         return self.session.stream.last_heard <= self.silent_since
+
+    def unresponsive(self, now: float) -> bool:
+        return self.silent or self.session.stream.unanswered_for(now) > UNRESPONSIVE_SECONDS

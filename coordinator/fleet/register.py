@@ -47,6 +47,9 @@ class Register:
             boot=said.boot,
             starts=said.starts,
             directions=said.directions,
+            models={
+                name[:MAX_TEXT]: status.version for name, status in said.models.items() if status.version
+            },
         )
 
     def heard(self, peer: Peer, *, seconds_ago: float) -> None:

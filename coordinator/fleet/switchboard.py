@@ -35,7 +35,7 @@ class Switchboard:
         self._active: dict[Peer, None] = {}  # Those with something due. An idle peer costs nothing.
         self._outbox: list[Addressed] = []
         self._swept_at = -math.inf
-        self._revision = devices.latest_revision()
+        self.revision = devices.latest_revision()
 
     def announce(self) -> None:
         self._outbox.append((EVERYONE, encode_packet(Started())))
@@ -85,8 +85,8 @@ class Switchboard:
 
     def sync(self, now: float) -> None:
         """Applies what an operator has changed, ends the sessions of the vanished, and stores the rest."""
-        for row in self._devices.revised(since=self._revision):
-            self._revision = row.revision
+        for row in self._devices.revised(since=self.revision):
+            self.revision = row.revision
             for peer in filter(None, (self.peers.get(row.id), self._reception.offers.get(row.id))):
                 peer.labels = frozenset(row.labels)
                 if row.revoked:

@@ -6,9 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from coordinator.fleet.peer import Peer
+from coordinator.fleet.signatory import Signatory
 from coordinator.rounds.round import Round, Script
-from coordinator.task import CohortSettings
+from coordinator.rounds.sums import Sums
+from coordinator.task import CohortSettings, PrivacySettings
 from edge_agent.core.errors import Reason
+from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
+from edge_agent.core.protocol.messages import Terms
+from edge_agent.core.protocol.work import Work
 
 FIRST_REST, LONGEST_REST = 10.0, 600.0
 """A device that sits out isn't asked again for a while, and for longer each time."""
@@ -23,8 +28,8 @@ class _Refusal:
 
 
 class Job(ABC):
-    def __init__(self, cohort: CohortSettings) -> None:
-        self.cohort = cohort
+    def __init__(self, cohort: CohortSettings, signatory: Signatory) -> None:
+        self.cohort, self._signatory = cohort, signatory
         self.round: Round | None = None
         self.done = False
         self.waiting_for = "waiting for devices"
@@ -40,6 +45,10 @@ class Job(ABC):
     def concerns(self, peer: Peer) -> bool:
         return peer.labels.issuperset(self.cohort.labels)
 
+    def preference(self, peer: Peer) -> int:
+        """Devices with a lower number are chosen first, and at random among equals."""
+        return 0
+
     def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
         """What keeps a device that this job concerns from taking part now."""
         if peer.silent:
@@ -48,6 +57,10 @@ class Job(ABC):
         if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.
             return (refusal.reason,)
         return peer.check_in.blockers or (() if peer.check_in.can_train else (Reason.NO_RUNTIME,))
+
+    @property
+    def detail(self) -> str:
+        return self.round.waiting_for if self.round else self.waiting_for
 
     @property
     def sat_out(self) -> dict[str, int]:
@@ -59,6 +72,23 @@ class Job(ABC):
             min(2 * earlier.rest, LONGEST_REST) if earlier and reason != Reason.NOT_ELIGIBLE else FIRST_REST
         )
         self._refusals[peer.id] = _Refusal(peer, reason, rest, now + rest)
+
+    def _sums(
+        self, round_: Round, work: Work, *, task: str, name: str, number: int, privacy: PrivacySettings
+    ) -> Sums:
+        terms = Terms(
+            protocol=PROTOCOL_VERSION,
+            task=task,
+            name=name,
+            round=number,
+            epoch=round_.epoch,
+            ticket=round_.ticket,
+            max_devices=self.cohort.devices_per_round,
+            masking=privacy.masking,
+            dropout=privacy.dropout,
+            work=work,
+        )
+        return Sums(round_, self._signatory.sign(terms), self._signatory.trust)
 
     def note_contributors(self, round_: Round) -> None:
         for device in round_.members:

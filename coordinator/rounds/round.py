@@ -81,6 +81,9 @@ class Round:
         wanted = min(self._ask.enough, self._answers + len(self._pending))
         return f"waiting for {self._ask.what}: {self._answers} of {wanted} (needs {self._ask.quorum})"
 
+    def offer(self, *parcels: Parcel) -> None:
+        self.parcels = {parcel.blob.digest: parcel for parcel in parcels}
+
     def start(self, script: Script[None], now: float) -> None:
         self._script = script
         self._open(next(script), now)

@@ -95,6 +95,7 @@ class Scheduler:
     def _start(self, job: Job, free: list[Peer], now: float) -> None:
         free.sort(key=lambda peer: peer.id)
         self._random.shuffle(free)
+        free.sort(key=job.preference)
         chosen, spare = free[: job.cohort.invitations], free[job.cohort.invitations :]
 
         def recruit() -> Peer | None:

@@ -5,14 +5,23 @@ from typing import Any
 
 from coordinator.fleet.peer import Peer
 from coordinator.rounds.round import Ask, Round, Script, TooFew
+from edge_agent.core.compression.exact import WideRange
 from edge_agent.core.compression.layout import Layout, Total
-from edge_agent.core.errors import BadMessage
+from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.identity.certificates import Trust
 from edge_agent.core.masking.aggregator import Aggregator, check_entry
 from edge_agent.core.masking.exchange import Confirmation, Context, Entry, Release, Roster, Shares, Upload
 from edge_agent.core.masking.ring import RunningSum
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Request, Terms
 from edge_agent.core.records import pack
+from edge_agent.core.segments import EXAMPLES, SCORES
+
+
+def examples_in(total: Total) -> int:
+    examples = float(total.decode(EXAMPLES)[0])
+    if not (examples.is_integer() and total.devices <= examples < 2**53):
+        raise BadSum("the example count is impossible")
+    return int(examples)
 
 
 class Sums:
@@ -26,6 +35,12 @@ class Sums:
     def work(self, what: str) -> Script[None]:
         """The work precedes the exchange of keys, so that a slow device doesn't count as a dropout."""
         yield self._get_ready(what, self._terms, self._cohort.train_timeout)
+
+    def scores(self, count: int) -> Script[tuple[Total, list[float]]]:
+        """A whole round whose work gives a few numbers."""
+        yield from self.work("scores")
+        total = yield from self.total(Layout({EXAMPLES: WideRange(1), SCORES: WideRange(count)}))
+        return total, total.decode(SCORES).tolist()
 
     def total(self, layout: Layout) -> Script[Total]:
         if not self._terms.masking:

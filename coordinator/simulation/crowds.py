@@ -25,8 +25,8 @@ from edge_agent.core.randomness import derive_key, seeded
 from edge_agent.data import Datasets
 from edge_agent.device.conditions import Always
 from edge_agent.device.device import Device
+from edge_agent.device.equipment import Equipment
 from edge_agent.device.events import Event
-from edge_agent.device.participation import Equipment
 from edge_agent.device.workshop import Bench, Workshop, run_at_once
 from edge_agent.host.command import printable
 from edge_agent.state.ledger import Ledger
@@ -43,12 +43,11 @@ class Blueprint:
     trust: Trust
     policy: Policy
 
-    def build(self, bench: Bench) -> Device:
+    def equip(self, bench: Bench) -> Equipment:
         workshop = Workshop(Datasets(self.data), self.policy, Always(), bench, run_at_once)
         entropy = seeded(derive_key(self.secret, "entropy"))
         notify = partial(_report_sitting_out, self.data.name, set())
-        equipment = Equipment(SigningKey(self.secret), self.trust, workshop, Ledger(None), entropy, notify)
-        return Device(equipment, CheckIn(__version__, "simulated"))
+        return Equipment(SigningKey(self.secret), self.trust, workshop, Ledger(None), entropy, notify)
 
 
 def _report_sitting_out(device: str, reported: set[str], event: Event) -> None:
@@ -59,7 +58,8 @@ def _report_sitting_out(device: str, reported: set[str], event: Event) -> None:
 
 def local_crowd(blueprints: Sequence[Blueprint]) -> LocalCrowd:
     bench = Bench()
-    return LocalCrowd({device.id: device for device in (blueprint.build(bench) for blueprint in blueprints)})
+    devices = (Device(blueprint.equip(bench), CheckIn(__version__, "simulated")) for blueprint in blueprints)
+    return LocalCrowd({device.id: device for device in devices})
 
 
 class ParallelCrowd:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from coordinator.compiler import compile_model
+from coordinator.compiler.settings import ModelSettings
 from coordinator.submission import Submission, prepare
-from coordinator.task import ModelSettings, Task, TrainingSettings
+from coordinator.task import Task, TrainingSettings
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.training.trainer import Trainer
 

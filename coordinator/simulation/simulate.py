@@ -40,13 +40,12 @@ def simulate(
             with ParallelCrowd(blueprints, min(workers or _cores(), len(folders))) as crowd:
                 try:
                     _run(
-                        MemoryNetwork(coordinator := Coordinator(home, store, entropy), crowd),
+                        MemoryNetwork(Coordinator(home, store, entropy), crowd),
                         store,
                         task_id,
                         task,
                         len(folders),
                     )
-                    coordinator.sync(0)
                 finally:
                     if store.tasks.get(task_id).round:  # What was learnt is kept, even after Ctrl-C.
                         summary = write_results(store, task_id, out, simulated=True, seed=seed)

@@ -1,6 +1,7 @@
 """Invitations and devices."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -111,6 +112,15 @@ class Devices:
         """Among those that aren't revoked."""
         with self._sessions() as session:
             return session.scalar(select(func.count()).where(DeviceRow.revoked.is_(None), *conditions)) or 0
+
+    def count_models(self) -> Counter[tuple[str, int]]:
+        """How many devices have each name and version."""
+        with self._sessions() as session:
+            return Counter(
+                pair
+                for models in session.scalars(select(DeviceRow.models).where(DeviceRow.revoked.is_(None)))
+                for pair in models.items()
+            )
 
     def blockers_of_online(self) -> Sequence[list[str]]:
         with self._sessions() as session:

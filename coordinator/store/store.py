@@ -9,6 +9,7 @@ from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import sessionmaker
 
 from coordinator.store.devices import Devices
+from coordinator.store.releases import Releases
 from coordinator.store.tables import EpochRow
 from coordinator.store.tasks import Tasks
 from edge_agent.core.errors import EdgefedError
@@ -35,6 +36,7 @@ class Store:
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
         self.devices = Devices(self._sessions)
         self.tasks = Tasks(self._sessions, folder / "tasks")
+        self.releases = Releases(self._sessions, folder / "releases")
 
     def __enter__(self) -> Self:
         return self

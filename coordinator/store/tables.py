@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -12,6 +12,7 @@ class Row(DeclarativeBase):
         int: BigInteger,
         float: Double,
         list[str]: JSON,
+        list[float]: JSON,
         dict[str, int]: JSON,
         dict[str, Any]: JSON,
     }
@@ -54,6 +55,8 @@ class DeviceRow(Row):
     starts: Mapped[int] = mapped_column(default=0)
     cloned: Mapped[float | None]
     directions: Mapped[bytes] = mapped_column(default=b"")
+    models: Mapped[dict[str, int]] = mapped_column(default=dict)
+    """The installed version of each released model."""
     revision: Mapped[int] = mapped_column(default=0, index=True)
     """Rises past every other device's when an operator changes this one."""
 
@@ -63,6 +66,7 @@ class State(StrEnum):
     PAUSED = "paused"
     FINISHED = "finished"
     CANCELLED = "cancelled"
+    ROLLED_BACK = "rolled_back"
 
 
 class TaskRow(Row):
@@ -96,3 +100,76 @@ class RoundRow(Row):
     bytes_up: Mapped[int]
     bytes_down: Mapped[int]
     attempts: Mapped[int]
+
+
+class EvaluationRow(Row):
+    """The model after a round, on held-out rows. A spread is the standard deviation across devices."""
+
+    __tablename__ = "evaluations"
+
+    task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    round: Mapped[int] = mapped_column(primary_key=True)
+    devices: Mapped[int]
+    examples: Mapped[int]
+    loss: Mapped[float]
+    loss_spread: Mapped[float]
+    accuracy: Mapped[float | None]
+    accuracy_spread: Mapped[float | None]
+    bytes_up: Mapped[int]
+    bytes_down: Mapped[int]
+
+
+class ReleaseRow(Row):
+    __tablename__ = "releases"
+    __table_args__ = (UniqueConstraint("name", "version"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    version: Mapped[int]
+    sequence: Mapped[int]
+    """Above that of every earlier release or rollback of this name."""
+    created: Mapped[float]
+    edition: Mapped[bytes]
+    settings: Mapped[dict[str, Any]]
+    state: Mapped[str]
+    stage: Mapped[int] = mapped_column(default=0)
+    """Counts from 0."""
+    soaking_since: Mapped[float | None]
+    detail: Mapped[str] = mapped_column(default="")
+
+
+class AssignmentRow(Row):
+    """A device that a release was offered to before its last stage, or that has scored it."""
+
+    __tablename__ = "assignments"
+
+    release: Mapped[str] = mapped_column(ForeignKey("releases.id"), primary_key=True)
+    device: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    role: Mapped[str] = mapped_column(primary_key=True)
+
+
+class GateRow(Row):
+    """The sums from one stage's comparison."""
+
+    __tablename__ = "gates"
+
+    release: Mapped[str] = mapped_column(ForeignKey("releases.id"), primary_key=True)
+    stage: Mapped[int] = mapped_column(primary_key=True)
+    devices: Mapped[int]
+    examples: Mapped[int]
+    sums: Mapped[list[float]]
+
+
+class InstallRow(Row):
+    """Who got what."""
+
+    __tablename__ = "installs"
+
+    device: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
+    sequence: Mapped[int] = mapped_column(primary_key=True)
+    outcome: Mapped[str] = mapped_column(primary_key=True)
+    """A reason code, if the install failed."""
+    version: Mapped[int]
+    """What the device had afterwards; 0 for nothing."""
+    time: Mapped[float]

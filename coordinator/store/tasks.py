@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session, sessionmaker
 
-from coordinator.store.tables import RoundRow, State, TaskRow
+from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
 from coordinator.task import Task
 from edge_agent.core.compression.download import weights_from_bytes, weights_to_bytes
 from edge_agent.core.errors import EdgefedError
@@ -100,17 +100,39 @@ class Tasks:
         advance = (
             update(TaskRow)
             .where(TaskRow.id == row.task, TaskRow.state == State.RUNNING, TaskRow.round == row.round - 1)
-            .values(
-                round=row.round,
-                detail="",
-                state=case((TaskRow.rounds <= row.round, State.FINISHED), else_=TaskRow.state),
-            )
+            .values(round=row.round, detail="")
         )
         with self._sessions.begin() as session:
             if committed := session.connection().execute(advance).rowcount > 0:
                 session.add(row)
         self._weights_file(row.task, row.round - 1 if committed else row.round).unlink(missing_ok=True)
         return committed
+
+    def extend(self, task: TaskRow, more: int) -> int:
+        """Returns the new number of rounds."""
+        state = case((TaskRow.state == State.FINISHED, State.RUNNING), else_=TaskRow.state)
+        extended = self.change(
+            task.id, while_in=[*UNFINISHED, State.FINISHED], rounds=TaskRow.rounds + more, state=state
+        )
+        require(extended, f"{task.name} was cancelled. Submit it again.")
+        return self.get(task.id).rounds
+
+    def finish(self, task_id: str, sat_out: dict[str, int]) -> None:
+        """Does nothing if the task has been extended meanwhile."""
+        with self._sessions.begin() as session:
+            query = update(TaskRow).where(
+                TaskRow.id == task_id, TaskRow.state == State.RUNNING, TaskRow.round >= TaskRow.rounds
+            )
+            session.execute(query.values(state=State.FINISHED, detail="", sat_out=sat_out))
+
+    def add_evaluation(self, row: EvaluationRow) -> None:
+        with self._sessions.begin() as session:
+            session.add(row)
+
+    def evaluations(self, task_id: str, *, after: int = 0) -> Sequence[EvaluationRow]:
+        with self._sessions() as session:
+            query = select(EvaluationRow).where(EvaluationRow.task == task_id, EvaluationRow.round > after)
+            return session.scalars(query.order_by(EvaluationRow.round)).all()
 
     def model(self, task_id: str) -> bytes:
         return (self._folder / task_id / "model.onnx").read_bytes()

@@ -51,8 +51,7 @@ class Connection:
         self._hello_at, self._retry = when, FIRST_RETRY
 
     def in_touch(self, now: float) -> bool:
-        stream = self.session and self.session.stream
-        return bool(stream and not (stream.probing and now > stream.last_heard + HEARTBEAT_SECONDS + 10))
+        return self.session is not None and self.session.stream.unanswered_for(now) < 10
 
     def get_in_touch(self, when: float) -> None:
         if self.session:

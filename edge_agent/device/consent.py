@@ -3,6 +3,7 @@
 from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.policy import MEGABYTE, Policy
 from edge_agent.core.protocol.messages import Terms
+from edge_agent.core.protocol.work import Training
 
 
 def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_today: int) -> None:
@@ -11,19 +12,21 @@ def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_toda
     _allow(terms.masking or not policy.require_masking, "sends updates unmasked", "require_masking")
     if terms.masking and terms.max_devices < policy.min_cohort:
         raise SitOut(Reason.COHORT_TOO_SMALL, _because(f"has cohorts of {terms.max_devices}", "min_cohort"))
-    _allow(
-        download_bytes <= policy.max_download_mb * MEGABYTE,
-        f"downloads {_mb(download_bytes)}",
-        "max_download_mb",
-    )
-    check_memory(terms.work.plan.inflated_size + terms.work.weights.inflated_size, policy)
+    check_download(download_bytes, policy)
+    check_memory(sum(blob.inflated_size for blob in terms.work.blobs), policy)
     if policy.daily_data_mb is not None:
         # The upload's size isn't known yet. Compression keeps it below the model's.
-        traffic = download_bytes + terms.work.weights.inflated_size
+        traffic = download_bytes + (
+            terms.work.weights.inflated_size if isinstance(terms.work, Training) else 0
+        )
         left = policy.daily_data_mb * MEGABYTE - bytes_today
         _allow(
             traffic <= left, f"may move {_mb(traffic)} with {_mb(max(left, 0))} left today", "daily_data_mb"
         )
+
+
+def check_download(size: int, policy: Policy) -> None:
+    _allow(size <= policy.max_download_mb * MEGABYTE, f"downloads {_mb(size)}", "max_download_mb")
 
 
 def check_memory(needed_bytes: int, policy: Policy) -> None:
@@ -45,7 +48,7 @@ def _allow(allowed: bool, task_does: str, key: str) -> None:
 
 
 def _because(task_does: str, key: str) -> str:
-    return f"The task {task_does}, which `{key}` under [policy] in settings.toml doesn't allow."
+    return f"It {task_does}, which `{key}` under [policy] in settings.toml doesn't allow."
 
 
 def _mb(count: float) -> str:

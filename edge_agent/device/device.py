@@ -7,15 +7,18 @@ from dataclasses import replace
 from typing import Literal
 
 from edge_agent.core.errors import BadMessage, Reason, SitOut
-from edge_agent.core.protocol.blobs import Download, Piece
+from edge_agent.core.protocol.blobs import Blob, Download, Piece
 from edge_agent.core.protocol.directions import BrokerAccess, Directions, fingerprint
 from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import CheckIn, Decline, Dismiss, Goodbye, Message, RoundRequest, Terms
+from edge_agent.core.protocol.offers import Offer
 from edge_agent.core.protocol.session import Session
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.device.connection import Connection
+from edge_agent.device.equipment import Equipment
 from edge_agent.device.events import Event
-from edge_agent.device.participation import Equipment, Participation
+from edge_agent.device.installer import Installer
+from edge_agent.device.participation import Participation
 from edge_agent.transport.endpoint import Addressed
 
 log = logging.getLogger(__name__)
@@ -31,11 +34,18 @@ class Device:
         self.connection = Connection(equipment.identity, equipment.trust, equipment.entropy)
         self.round: Participation | None = None
         self.rounds_joined = 0
+        self.downloads: dict[Blob, Download] = {}
+        """The last round's, in case the next needs the same."""
         self._equipment = equipment
-        self._profile = replace(profile, boot=equipment.entropy(8), starts=equipment.ledger.count_start())
+        self._profile = replace(
+            profile,
+            boot=equipment.entropy(8),
+            starts=equipment.ledger.count_start(),
+            min_cohort=equipment.workshop.policy.min_cohort,
+        )
         self._checked_in: tuple[object, ...] | None = None
         self._refusal: str | None = None
-        self._plan: Download | None = None
+        self._installer = Installer(equipment, equipment.shelf) if equipment.shelf else None
         self._outbox: list[bytes] = []
         self._traffic_before = (0, 0)
 
@@ -59,6 +69,8 @@ class Device:
         self.connection.expire(now)
         if self.round and self.round.session is not self.connection.session:
             self._leave("dismissed", "Lost touch with the coordinator.", now)
+        if self._installer:
+            self._installer.poll(self.connection.session, now)
         self._check_in()
         with self._leaving_on_failure(now):
             if self.round:
@@ -85,8 +97,14 @@ class Device:
             case Directions(brokers) if brokers:
                 message.verify(self._equipment.trust.coordinator, self._equipment.trust.fleet, EVERYONE)
                 self.brokers = brokers
-            case Piece() if self.round:
-                self.round.take_piece(message)
+            case Offer() if self._installer:
+                message.verify(self._equipment.trust.coordinator, self._equipment.trust.fleet, EVERYONE)
+                self._installer.take_offer(message, session, now)
+            case Piece():
+                if self._installer:
+                    self._installer.take_piece(message)
+                if self.round:
+                    self.round.take_piece(message)
             case RoundRequest(ticket, Dismiss()) if self.round and ticket == self.round.terms.ticket:
                 self._leave("dismissed", "The round went on or ended without this device.", now)
             case RoundRequest(ticket, request) if self.round and ticket == self.round.terms.ticket:
@@ -96,14 +114,16 @@ class Device:
     def _join(self, terms: Terms, session: Session, now: float) -> None:
         trust = self._equipment.trust
         self._leave("dismissed", "The coordinator moved on to another round.", now)
-        self.round = Participation(terms, session, self._equipment, plan=self._plan, now=now)
+        self.round = Participation(terms, session, self._equipment, now)
         terms.verify(trust.coordinator, trust.fleet, EVERYONE)
         if terms.protocol != PROTOCOL_VERSION:
             raise BadMessage("terms of another protocol version")
-        self.round.begin()
-        self._plan = self.round.plan
+        self.round.begin(self.downloads)
+        self.downloads = self.round.downloads
         self.rounds_joined += 1
-        self._equipment.notify(Event("round_started", "Taking part.", terms.name, terms.round))
+        self._equipment.notify(
+            Event("round_started", f"Taking part in {terms.work.kind}.", terms.name, terms.round)
+        )
 
     @contextmanager
     def _leaving_on_failure(self, now: float) -> Iterator[None]:
@@ -112,17 +132,15 @@ class Device:
         except SitOut as refusal:
             self._leave("sat_out", str(refusal), now, refusal.reason)
         except BadMessage as request:
-            self._plan = None
+            self.downloads = {}
             self._leave("sat_out", f"Refused {request}.", now, Reason.UNSAFE_REQUEST)
         except Exception as error:  # A full disk, or a fault in an application's dataset, costs one round.
             log.debug("The round failed.", exc_info=True)
             self._leave("sat_out", f"The round failed: {error!r:.500}", now, Reason.DEVICE_ERROR)
 
     def _leave_if_finished(self, now: float) -> None:
-        if self.round and self.round.finished:
-            self._flush(now)
-            if not self.round.session.stream.backlogged:
-                self._leave("round_finished", "Contributed to the sum.", now)
+        if self.round and self.round.finished and not self.round.session.stream.backlogged:
+            self._leave("round_finished", "Contributed to the sum.", now)
 
     def _flush(self, now: float) -> None:
         self._outbox += self.connection.packets(now)
@@ -169,6 +187,9 @@ class Device:
         blockers = self._equipment.workshop.conditions.blockers
         if not self._checked_in or self._checked_in[0] is not session:
             notify(Event("connected", "In touch with the coordinator."))
-        if (state := (session, blockers, self.brokers)) != self._checked_in:
+        models = self._installer.models if self._installer else {}
+        if (state := (session, blockers, self.brokers, models)) != self._checked_in:
             self._checked_in = state
-            session.send(replace(self._profile, blockers=blockers, directions=fingerprint(self.brokers)))
+            session.send(
+                replace(self._profile, blockers=blockers, directions=fingerprint(self.brokers), models=models)
+            )

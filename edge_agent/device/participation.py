@@ -1,61 +1,43 @@
 """One device in one round: consent, download, work, then the sums."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 from edge_agent.core.errors import Reason, SitOut
-from edge_agent.core.identity.certificates import Trust
-from edge_agent.core.identity.keys import SigningKey
-from edge_agent.core.protocol.blobs import Download, Piece
+from edge_agent.core.protocol.blobs import Blob, Download, Piece
 from edge_agent.core.protocol.messages import NextSum, Reply, Request, RoundReply, Terms
 from edge_agent.core.protocol.session import Session
-from edge_agent.core.randomness import Entropy, random_integer
+from edge_agent.core.randomness import random_integer
 from edge_agent.device.consent import check_terms
 from edge_agent.device.contributor import Contributor
-from edge_agent.device.events import Event
-from edge_agent.device.workshop import Job, Workshop
-from edge_agent.state.ledger import Ledger
-
-
-@dataclass(frozen=True)
-class Equipment:
-    """All that a device is made of."""
-
-    identity: SigningKey
-    trust: Trust
-    workshop: Workshop
-    ledger: Ledger
-    entropy: Entropy
-    notify: Callable[[Event], None]
+from edge_agent.device.equipment import Equipment
+from edge_agent.device.workshop import Job
 
 
 class Participation:
     """Its methods raise SitOut or BadMessage when the device must leave the round."""
 
-    def __init__(
-        self, terms: Terms, session: Session, equipment: Equipment, *, plan: Download | None, now: float
-    ) -> None:
-        """`plan` is the one that the device last downloaded."""
+    def __init__(self, terms: Terms, session: Session, equipment: Equipment, now: float) -> None:
         self.terms, self.session = terms, session
-        self.plan = plan if plan and plan.blob == terms.work.plan else Download(terms.work.plan)
-        self._weights = Download(terms.work.weights)
+        self.downloads: dict[Blob, Download] = {}
         self._equipment = equipment
         self._began = now
         self._job: Job | None = None
         self._contributor: Contributor | None = None
         self._cleanup = ExitStack()
         self._entry = equipment.ledger.begin(
-            task=terms.name, round=terms.round, kind="training", dataset=terms.work.data.name
+            task=terms.name, round=terms.round, kind=terms.work.kind, dataset=terms.work.data.name
         )
 
     @property
     def finished(self) -> bool:
         return self._contributor is not None and self._contributor.finished
 
-    def begin(self) -> None:
+    def begin(self, earlier: Mapping[Blob, Download]) -> None:
+        """`earlier` holds the last round's downloads, whole or not."""
         workshop, ledger = self._equipment.workshop, self._equipment.ledger
         self.check_conditions()
+        self.downloads = {blob: earlier.get(blob) or self._download(blob) for blob in self.terms.work.blobs}
         download_bytes = sum(download.blob.size for download in self._incomplete())
         used = ledger.bytes_today() if workshop.policy.daily_data_mb else 0
         check_terms(self.terms, workshop.policy, download_bytes=download_bytes, bytes_today=used)
@@ -63,19 +45,17 @@ class Participation:
             workshop.datasets.describe(name)  # Raises, naming the files that it looked for.
         ledger.claim(self.terms)
         self._cleanup.enter_context(workshop.conditions.working())
-        for download in self._incomplete():
-            self._continue(download)
+        self._continue(self._incomplete())
 
     def take_piece(self, piece: Piece) -> None:
-        for download in self._incomplete():
-            if download.add(piece):
-                self._continue(download)
+        if advanced := [download for download in self._incomplete() if download.add(piece)]:
+            self._continue(advanced)
 
     def check_conditions(self) -> None:
         """Heat only pauses training. After an upload, the last small messages go out regardless."""
         blockers = self._equipment.workshop.conditions.blockers
         uploaded = self._contributor and self._contributor.mid_sum and not self.session.stream.backlogged
-        if blockers and not uploaded and not (blockers == ("heat",) and self._job):
+        if blockers and not uploaded and not (blockers == ("heat",) and self.downloads):
             raise SitOut(Reason.NOT_ELIGIBLE, f"The device is not eligible: {', '.join(blockers)}.")
 
     def check_work(self) -> None:
@@ -103,7 +83,7 @@ class Participation:
     def stop(self) -> None:
         """Drops the round's secrets and calls off its work."""
         if self._job:
-            self._job.cancelled.set()
+            self._job.cancel()
         self._job = self._contributor = None
         self._cleanup.close()
 
@@ -117,17 +97,21 @@ class Participation:
             seconds=now - self._began,
         )
 
-    def _incomplete(self) -> list[Download]:
-        return [download for download in (self.plan, self._weights) if download.wanted]
+    def _download(self, blob: Blob) -> Download:
+        shelf = self._equipment.shelf
+        return Download(blob, shelf.find(self.terms.name, blob) if shelf else None)
 
-    def _continue(self, download: Download) -> None:
-        if download.wanted:
-            self.session.send(download.wanted)
-        elif not self._incomplete():
+    def _incomplete(self) -> list[Download]:
+        return [download for download in self.downloads.values() if download.wanted]
+
+    def _continue(self, downloads: list[Download]) -> None:
+        for fetch in filter(None, (download.wanted for download in downloads)):
+            self.session.send(fetch)
+        if not self._incomplete():
             seed = random_integer(self._equipment.entropy)
-            self._job = self._equipment.workshop.start(self.terms, self.plan, self._weights, seed=seed)
+            self._job = Job(self._equipment.workshop, self.terms, self.downloads, seed=seed)
 
     def _record_release(self) -> None:
         self._equipment.ledger.count_answer(self.terms)
-        shared = f"{'masked' if self.terms.masking else 'unmasked'} update, loss and example count"
+        shared = f"{'masked' if self.terms.masking else 'unmasked'} {self.terms.work.shares}"
         self._equipment.ledger.amend(self._entry, shared=shared)

@@ -9,6 +9,7 @@ from edge_agent.host.files import is_held
 from edge_agent.host.tables import local_time, size, table
 from edge_agent.state.home import AgentHome
 from edge_agent.state.ledger import KEPT_ENTRIES, Ledger
+from edge_agent.state.shelf import Shelf
 from edge_agent.transport.broker_url import BrokerUrl
 
 
@@ -47,6 +48,11 @@ def read_status(home: AgentHome) -> dict[str, Any]:
         "broker": enrolment and str(BrokerUrl.parse(enrolment.brokers[0].url)),
         "running": is_held(home.lock),
         "datasets": Datasets(home.data).names(),
+        "models": {
+            name: receipt.version
+            for name, receipt in Shelf(home.models).receipts().items()
+            if receipt.version
+        },
         "policy": asdict(home.settings().policy),
         "rounds": sum(entry["outcome"] == "contributed" for entry in history),
         "bytes_up": sum(entry["bytes_up"] for entry in history),
@@ -63,6 +69,10 @@ def render_status(status: dict[str, Any]) -> str:
         ("Home", status["home"]),
         ("Agent", "running" if status["running"] else "not running; start it with `edge-agent run`"),
         ("Datasets", ", ".join(status["datasets"]) or "none"),
+        (
+            "Models",
+            ", ".join(f"{name} (version {version})" for name, version in status["models"].items()) or "none",
+        ),
         (
             "Policy",
             ", ".join(f"{key} {value}" for key, value in status["policy"].items() if value is not None),
@@ -83,5 +93,5 @@ def render_status(status: dict[str, Any]) -> str:
 
 
 def _outcome(entry: dict[str, Any]) -> str:
-    plain = entry["outcome"] in ("contributed", "unfinished")
+    plain = entry["outcome"] in ("contributed", "installed", "unfinished")
     return str(entry["outcome"]) if plain else f"{entry['outcome']}: {entry['detail']}"

@@ -73,7 +73,7 @@ class Ledger:
             database.execute("UPDATE starts SET count = count + 1")
             return int(database.execute("SELECT count FROM starts").fetchone()[0])
 
-    def claim(self, terms: Terms, *, single_answer: bool = False) -> None:
+    def claim(self, terms: Terms) -> None:
         """Refuses a round that is stale or already answered. The claim is on disk when this returns."""
         with self._transaction(synced=True) as database:
             query = "SELECT epoch, ticket, round, answers FROM counters WHERE task = ? AND kind = ?"
@@ -83,16 +83,16 @@ class Ledger:
             ):
                 raise SitOut(Reason.STALE_ROUND, "The round is no newer than one that this device has seen.")
             answers = answers if terms.round == round_ else 0
-            if answers >= (1 if single_answer else MAX_TRAINING_ANSWERS):
+            if answers >= (1 if terms.work.single_answer else MAX_TRAINING_ANSWERS):
                 raise SitOut(
                     Reason.ALREADY_ANSWERED, "Another answer to this round could single the device out."
                 )
             counters = (*_key(terms), terms.epoch, terms.ticket, terms.round, answers)
             database.execute("REPLACE INTO counters VALUES (?, ?, ?, ?, ?, ?)", counters)
 
-    def count_answer(self, terms: Terms, *, single_answer: bool = False) -> None:
+    def count_answer(self, terms: Terms) -> None:
         """Call it before a sum can be read. One more retry of training after a power cut is harmless."""
-        with self._transaction(synced=single_answer) as database:
+        with self._transaction(synced=terms.work.single_answer) as database:
             database.execute(
                 "UPDATE counters SET answers = answers + 1 WHERE task = ? AND kind = ?", _key(terms)
             )
@@ -132,4 +132,4 @@ class Ledger:
 
 
 def _key(terms: Terms) -> tuple[str, str]:
-    return terms.task, type(terms.work).__name__.lower()
+    return terms.task, terms.work.kind

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.protocol.blobs import Blob
-from edge_agent.core.protocol.messages import Terms, Training
+from edge_agent.core.protocol.messages import Terms
+from edge_agent.core.protocol.work import Training
 
 WORK = Training(
-    Blob(b"plan", 1000, 2000), Blob(b"weights", 3_000_000, 4_000_000), DataSpec("sensors"), 1, 0.1
+    DataSpec("sensors"), Blob(b"plan", 1000, 2000), Blob(b"weights", 3_000_000, 4_000_000), 1, 0.1
 )
 
 

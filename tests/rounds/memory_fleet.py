@@ -1,27 +1,40 @@
 """The real coordinator and devices on a fake clock, with ways to interfere."""
 
+from dataclasses import replace
+
 from coordinator.home import Home
 from coordinator.home.addresses import choose_broker
 from coordinator.service import Coordinator
 from coordinator.simulation.simulate import enrol_simulated
 from coordinator.store.store import Store
 from coordinator.submission import read_submission
+from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.randomness import seeded
+from edge_agent.device.conditions import Always
+from edge_agent.device.device import Device
 from edge_agent.device.workshop import Bench
+from edge_agent.state.shelf import Shelf
 from edge_agent.transport.memory import LocalCrowd, MemoryNetwork
 
 
 class MemoryFleet:
-    def __init__(self, path, folders, task_file):
+    def __init__(self, path, folders, task_file, *, submit=True):
         self.entropy, self.home = seeded(bytes(32)), Home(path)
         self.home.create(choose_broker(), self.entropy)
         self.store = Store(path)
         submission = read_submission(task_file)
         self.blueprints = enrol_simulated(self.home, self.store, submission.task, folders, self.entropy)
-        self._bench = Bench()
-        self.devices = [blueprint.build(self._bench) for blueprint in self.blueprints]
+        bench = Bench()
+        self.conditions, self.equipment = [Always() for _ in folders], []
+        for index, blueprint in enumerate(self.blueprints):
+            equipment = blueprint.equip(bench)
+            workshop = replace(equipment.workshop, conditions=self.conditions[index])
+            self.equipment.append(
+                replace(equipment, workshop=workshop, shelf=Shelf(path / f"models-{index}"))
+            )
+        self.devices = [Device(equipment, CheckIn("test", "memory")) for equipment in self.equipment]
         self.alive = {device.id: device for device in self.devices}
-        self.task_id = submission.store(self.store)
+        self.task_id = submission.store(self.store) if submit else None
         self.tamper = lambda packets: packets
         """Sees the packets of each step, in either direction, and returns those to deliver."""
         self._crowd = LocalCrowd(self.alive)
@@ -43,6 +56,11 @@ class MemoryFleet:
 
     def kill(self, index):
         self.alive.pop(self.devices[index].id, None)
+
+    def restart(self, index):
+        self.devices[index] = device = Device(self.equipment[index], CheckIn("test", "memory"))
+        self.alive[device.id] = device
+        self._crowd = LocalCrowd(self.alive)
 
     def before_reply(self, index, kind, action, *, skip=0, times=1):
         """Calls `action(reply)` as a device is about to send that kind of reply. It may return another."""
@@ -74,6 +92,9 @@ class MemoryFleet:
         self.network.coordinator.sync(self.network.now)
         return self
 
+    def idle(self, seconds):
+        return self.run(lambda: False, seconds=seconds)
+
     @property
     def task(self):
         return self.store.tasks.get(self.task_id)
@@ -87,7 +108,7 @@ class MemoryFleet:
         return self.store.tasks.weights(self.task_id)[1]
 
     def history(self, index):
-        return self.devices[index]._equipment.ledger.history()
+        return self.equipment[index].ledger.history()
 
     def cohorts(self):
         """Who, by their own account, contributed last to each round."""
@@ -96,7 +117,7 @@ class MemoryFleet:
                 index
                 for index in range(len(self.devices))
                 if any(
-                    entry.round == row.round and entry.outcome == "contributed"
+                    (entry.round, entry.kind, entry.outcome) == (row.round, "training", "contributed")
                     for entry in self.history(index)
                 )
             ]

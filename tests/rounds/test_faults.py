@@ -116,6 +116,6 @@ def test_an_idle_device_stays_online_on_a_trickle(tmp_path, fleet_for):
     problem, sizes = Regression(tmp_path, [5] * 3), []
     fleet = fleet_for(problem, problem.task(rounds=1)).run()
     fleet.tamper = lambda packets: sizes.extend(len(packet) for _, packet in packets) or packets
-    fleet.run(lambda: False, seconds=600)
+    fleet.idle(600)
     assert len(fleet.store.devices.blockers_of_online()) == 3
     assert sum(sizes) / 3 / 10 < 150

@@ -6,21 +6,24 @@ from hashlib import sha256
 from edge_agent.core.compression.download import compress, decompress
 from edge_agent.core.errors import BadMessage
 
-PIECE_BYTES = 2**21 - 1024
+PIECE_BYTES = 2**20 - 1024  # With its envelope, one window of chunks.
 
 
 @dataclass(frozen=True)
 class Blob:
-    """Names some compressed bytes."""
+    """Names some content by its hash. `size` is what it takes to send."""
 
     digest: bytes
     size: int
     inflated_size: int
 
+    def is_content(self, content: bytes) -> bool:
+        return len(content) == self.inflated_size and sha256(content).digest() == self.digest
+
     def open(self, data: bytes) -> bytes:
-        if sha256(data).digest() != self.digest:
+        if not self.is_content(content := decompress(data, self.inflated_size)):
             raise BadMessage("a download that doesn't match its hash")
-        return decompress(data, self.inflated_size)
+        return content
 
 
 @dataclass(frozen=True)
@@ -36,24 +39,32 @@ class Piece:
     data: bytes
 
 
+@dataclass(frozen=True)
 class Parcel:
-    """A blob with its bytes, as the coordinator hands it out."""
+    """A blob with its compressed bytes, as the coordinator hands it out."""
 
-    def __init__(self, content: bytes) -> None:
-        self._data = compress(content)
-        self.blob = Blob(sha256(self._data).digest(), len(self._data), len(content))
+    blob: Blob
+    data: bytes
+
+    @classmethod
+    def of(cls, content: bytes) -> "Parcel":
+        data = compress(content)
+        return cls(Blob(sha256(content).digest(), len(data), len(content)), data)
 
     def piece(self, offset: int) -> Piece:
         if not 0 <= offset < self.blob.size:
             raise BadMessage("a request beyond the end of a download")
-        return Piece(self.blob.digest, offset, self._data[offset : offset + PIECE_BYTES])
+        return Piece(self.blob.digest, offset, self.data[offset : offset + PIECE_BYTES])
 
 
 class Download:
-    def __init__(self, blob: Blob) -> None:
+    """Give `content` if the device has it already."""
+
+    def __init__(self, blob: Blob, content: bytes | None = None) -> None:
         self.blob = blob
+        self._content = content
         self._pieces: list[bytes] = []
-        self._offset = 0
+        self._offset = 0 if content is None else blob.size
 
     @property
     def wanted(self) -> Fetch | None:
@@ -68,4 +79,4 @@ class Download:
         return True
 
     def content(self) -> bytes:
-        return self.blob.open(b"".join(self._pieces))
+        return self.blob.open(b"".join(self._pieces)) if self._content is None else self._content

@@ -44,7 +44,7 @@ class ChunkStream:
     """One end of a two-way stream. Frames are numbered from 1, and must be authenticated by the caller."""
 
     def __init__(self, now: float) -> None:
-        self.last_heard = now
+        self.last_heard = self._probing_since = now
         self._frames_sent = self._newest_frame = 0
         self._backlog: deque[_Chunk] = deque()
         self._window: dict[int, _Chunk] = {}
@@ -65,7 +65,12 @@ class ChunkStream:
 
     @property
     def backlogged(self) -> bool:
-        return bool(self._backlog)
+        """Whether more is left to send than fits in flight."""
+        return len(self._backlog) + len(self._window) > WINDOW_CHUNKS
+
+    def unanswered_for(self, now: float) -> float:
+        """How long the other end has owed an answer."""
+        return now - max(self.last_heard, self._probing_since) if self.probing else 0
 
     def send(self, message: bytes) -> None:
         view = memoryview(message)
@@ -75,6 +80,8 @@ class ChunkStream:
 
     def probe(self, when: float) -> None:
         """Ask for a sign of life, and keep asking until one comes."""
+        if not self.probing:
+            self._probing_since = when
         self._probe_at = min(self._probe_at, when)
 
     def frames(self, now: float) -> list[tuple[int, bytes]]:
@@ -89,7 +96,7 @@ class ChunkStream:
                 frames.append(self._frame(chunk.kind, index, chunk.data))
                 chunk.frame = self._frames_sent
         if frames:
-            self._probe_at = min(self._probe_at, now + FIRST_PROBE)
+            self.probe(now + FIRST_PROBE)
         elif now >= self._probe_at:
             frames.append(self._frame(_Kind.PROBE))
             self._probe_at = now + min(max(FIRST_PROBE, (now - self.last_heard) / 8), LAST_PROBE)

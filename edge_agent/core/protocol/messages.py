@@ -1,8 +1,7 @@
 """What a device and the coordinator say to each other inside a session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.errors import Reason
 from edge_agent.core.masking.exchange import (
     Advert,
@@ -15,9 +14,11 @@ from edge_agent.core.masking.exchange import (
     Survivors,
     Upload,
 )
-from edge_agent.core.protocol.blobs import Blob, Fetch, Piece
+from edge_agent.core.protocol.blobs import Fetch, Piece
 from edge_agent.core.protocol.directions import Directions
 from edge_agent.core.protocol.handshake import Signed
+from edge_agent.core.protocol.offers import ModelStatus, Offer
+from edge_agent.core.protocol.work import Work
 from edge_agent.core.randomness import digest
 from edge_agent.core.records import pack, tag_union
 from edge_agent.core.settings import require
@@ -37,6 +38,8 @@ class CheckIn:
     starts: int = 0
     directions: bytes = b""
     """The fingerprint of the brokers that the device knows."""
+    min_cohort: int = 3
+    models: dict[str, ModelStatus] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require(
@@ -47,15 +50,6 @@ class CheckIn:
 @dataclass(frozen=True)
 class Goodbye:
     pass
-
-
-@dataclass(frozen=True)
-class Training:
-    plan: Blob
-    weights: Blob
-    data: DataSpec
-    epochs: int
-    learning_rate: float
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,7 @@ class Terms(Signed):
     max_devices: int
     masking: bool
     dropout: float
-    work: Training
+    work: Work
 
     def digest(self) -> bytes:
         return digest(pack(self))
@@ -127,5 +121,5 @@ class RoundReply:
     body: Reply
 
 
-Message = CheckIn | Directions | Goodbye | Fetch | Piece | RoundRequest | RoundReply
+Message = CheckIn | Directions | Goodbye | Offer | Fetch | Piece | RoundRequest | RoundReply
 tag_union(Message)

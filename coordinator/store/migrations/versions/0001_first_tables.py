@@ -24,6 +24,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "releases",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("sequence", sa.BigInteger(), nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("edition", sa.LargeBinary(), nullable=False),
+        sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("stage", sa.BigInteger(), nullable=False),
+        sa.Column("soaking_since", sa.Double(), nullable=True),
+        sa.Column("detail", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("name", "version"),
+    )
+    op.create_table(
         "tasks",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -56,6 +72,7 @@ def upgrade() -> None:
         sa.Column("starts", sa.BigInteger(), nullable=False),
         sa.Column("cloned", sa.Double(), nullable=True),
         sa.Column("directions", sa.LargeBinary(), nullable=False),
+        sa.Column("models", sa.JSON(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["invitation"],
@@ -66,6 +83,37 @@ def upgrade() -> None:
     op.create_index(op.f("ix_devices_online"), "devices", ["online"], unique=False)
     op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_index(op.f("ix_devices_revoked"), "devices", ["revoked"], unique=False)
+    op.create_table(
+        "evaluations",
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("round", sa.BigInteger(), nullable=False),
+        sa.Column("devices", sa.BigInteger(), nullable=False),
+        sa.Column("examples", sa.BigInteger(), nullable=False),
+        sa.Column("loss", sa.Double(), nullable=False),
+        sa.Column("loss_spread", sa.Double(), nullable=False),
+        sa.Column("accuracy", sa.Double(), nullable=True),
+        sa.Column("accuracy_spread", sa.Double(), nullable=True),
+        sa.Column("bytes_up", sa.BigInteger(), nullable=False),
+        sa.Column("bytes_down", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["task"],
+            ["tasks.id"],
+        ),
+        sa.PrimaryKeyConstraint("task", "round"),
+    )
+    op.create_table(
+        "gates",
+        sa.Column("release", sa.String(), nullable=False),
+        sa.Column("stage", sa.BigInteger(), nullable=False),
+        sa.Column("devices", sa.BigInteger(), nullable=False),
+        sa.Column("examples", sa.BigInteger(), nullable=False),
+        sa.Column("sums", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["release"],
+            ["releases.id"],
+        ),
+        sa.PrimaryKeyConstraint("release", "stage"),
+    )
     op.create_table(
         "rounds",
         sa.Column("task", sa.String(), nullable=False),
@@ -84,3 +132,33 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("task", "round"),
     )
+    op.create_table(
+        "assignments",
+        sa.Column("release", sa.String(), nullable=False),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["device"],
+            ["devices.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["release"],
+            ["releases.id"],
+        ),
+        sa.PrimaryKeyConstraint("release", "device", "role"),
+    )
+    op.create_table(
+        "installs",
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("sequence", sa.BigInteger(), nullable=False),
+        sa.Column("outcome", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["device"],
+            ["devices.id"],
+        ),
+        sa.PrimaryKeyConstraint("device", "name", "sequence", "outcome"),
+    )
+    op.create_index(op.f("ix_installs_name"), "installs", ["name"], unique=False)

@@ -1,0 +1,146 @@
+"""Commands that ship a model to the devices."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from coordinator.cli.common import DURATION, LOSSES, labels_option, opened, show
+from edge_agent.core.errors import EdgefedError
+from edge_agent.host.command import as_json
+
+if TYPE_CHECKING:
+    from coordinator.store.store import Store
+    from coordinator.store.tables import ReleaseRow
+
+
+def _percentages(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part.strip(" %")) for part in text.split(","))
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} is not a list of percentages, such as 5,25,100.") from error
+
+
+@click.command()
+@click.argument("source", metavar="MODEL.onnx|TASK")
+@click.option("--name", required=True, help="Devices keep it as models/NAME.onnx.")
+@click.option(
+    "--stages", default="5,25,100", show_default=True, callback=_percentages, help="Percentages of devices."
+)
+@click.option(
+    "--soak",
+    type=DURATION,
+    default="10s",
+    show_default=True,
+    help="How long each stage lasts once it has passed.",
+)
+@labels_option("Only for devices with this label.")
+@click.option("--data", metavar="NAME", help="The gate compares models on this dataset.")
+@click.option("--loss", type=click.Choice(LOSSES), help="The gate compares this loss.")
+@click.option("--features", metavar="A,B,...", help="For a CSV dataset: its feature columns.")
+@click.option("--target", metavar="COLUMN", help="For a CSV dataset: its label column.")
+@click.option("--task", metavar="NAME", help="Take the gate's data and loss from this task.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1e6),
+    default=0.05,
+    show_default=True,
+    help="The share by which loss or accuracy may worsen.",
+)
+@click.option("--no-gate", is_flag=True, help="Don't compare it with the current model.")
+@click.option("--new-interface", is_flag=True, help="Allow other inputs or outputs than the current model's.")
+@click.option("--wait", is_flag=True, help="Show progress until it has gone out or been rolled back.")
+def release(
+    source: str,
+    name: str,
+    stages: tuple[float, ...],
+    soak: float,
+    labels: tuple[str, ...],
+    no_gate: bool,
+    new_interface: bool,
+    wait: bool,
+    **gate_options: Any,
+) -> None:
+    """Ship an ONNX file, or a task's result, to the devices in stages."""
+    from coordinator.cli.watching import watch_release
+    from coordinator.release import ReleaseSettings
+    from coordinator.releases.publishing import choose_gate, publish, result_of
+
+    if no_gate and any(gate_options[key] for key in ("data", "loss", "task")):
+        raise click.UsageError("--no-gate doesn't go with --data, --loss or --task.")
+    with opened() as (home, store):
+        model: Path | bytes = Path(source)
+        if not Path(source).is_file() and Path(source).suffix != ".onnx":
+            model, gate_options["task"] = result_of(store, source), gate_options["task"] or source
+        settings = ReleaseSettings(
+            stages, soak, labels, None if no_gate else choose_gate(store, **gate_options)
+        )
+        row = publish(store, name, model, settings, ungated=no_gate, new_interface=new_interface)
+        click.echo(
+            f"Releasing {name} version {row.version}."
+            + ("" if wait else " `edgefed status` shows how it goes.")
+        )
+        if wait:
+            watch_release(home, store, row.id)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--history", is_flag=True, help="List who got what, for the model NAME.")
+@as_json
+def releases(name: str | None, history: bool, as_json: bool) -> None:
+    """List the releases, with their stages and gates."""
+    from coordinator.cli.render import render_installs, render_releases
+    from coordinator.overview import list_installs, list_releases
+
+    if history and not name:
+        raise click.UsageError("--history needs the model's NAME.")
+    with opened() as (home, store):
+        if name:
+            store.releases.named(name)
+        if name and history:
+            show(list_installs(store, name), render_installs, as_json=as_json)
+        else:
+            show(list_releases(home, store, name), render_releases, as_json=as_json)
+
+
+@click.command()
+@click.argument("name")
+def promote(name: str) -> None:
+    """Send a release on to its next stage, without waiting for its gate or soak."""
+    from coordinator.store.tasks import UNFINISHED
+
+    with opened() as (_, store):
+        row = store.releases.named(name)[-1]
+        if row.state not in UNFINISHED or not store.releases.advance(row):
+            raise EdgefedError(
+                f"{name} version {row.version} is {_state_of(store, row)}. See `edgefed releases`."
+            )
+        click.echo(f"{name} version {row.version} is {_state_of(store, row)}.")
+
+
+@click.command()
+@click.argument("name")
+def rollback(name: str) -> None:
+    """Return the devices that have a model's latest release to the one before."""
+    from coordinator.store.tables import State
+
+    with opened() as (_, store):
+        standing = [row for row in store.releases.named(name) if row.state != State.ROLLED_BACK]
+        if not standing:
+            raise EdgefedError(f"Every version of {name} has already been rolled back.")
+        while not store.releases.roll_back(row := store.releases.get(standing[-1].id), "by an operator"):
+            pass  # It had just moved on a stage.
+    fate = (
+        f"return to version {standing[-2].version}"
+        if len(standing) > 1
+        else "set it aside, as there was none before"
+    )
+    click.echo(f"Rolled back {name} version {row.version}. Devices {fate}.")
+
+
+def _state_of(store: "Store", row: "ReleaseRow") -> str:
+    from coordinator.store.tables import State
+
+    row = store.releases.get(row.id)
+    return f"at stage {row.stage + 1}" if row.state == State.RUNNING else row.state.replace("_", " ")

@@ -1,0 +1,32 @@
+"""`release --wait`."""
+
+import time
+
+from coordinator.home import Home
+from coordinator.overview import release_status
+from coordinator.store.store import Store
+from coordinator.store.tables import State
+from edge_agent.core.errors import EdgefedError
+from edge_agent.host.files import is_held
+
+POLL_SECONDS = 0.2
+
+
+def watch_release(home: Home, store: Store, release: str) -> None:
+    """Prints each change, and raises unless the release goes out in full."""
+    shown = None
+    while (status := release_status(store, store.releases.get(release), serving=is_held(home.lock)))[
+        "state"
+    ] == State.RUNNING:
+        if (
+            status["detail"]
+            and (line := f"stage {status['stage']} ({status['percent']:g}%): {status['detail']}") != shown
+        ):
+            print(shown := line, flush=True)
+        time.sleep(POLL_SECONDS)
+    title = f"{status['name']} version {status['version']}"
+    if status["state"] == State.ROLLED_BACK:
+        raise EdgefedError(f"{title} was rolled back at stage {status['stage']}: {status['detail']}.")
+    if status["state"] == State.PAUSED:
+        raise EdgefedError(f"{title} was paused at stage {status['stage']}.")
+    print(f"{title} is out. Devices that are offline get it when they return.")

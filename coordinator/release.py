@@ -1,0 +1,34 @@
+"""What an operator asks of a release."""
+
+from dataclasses import dataclass
+
+from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.scoring import Loss
+from edge_agent.core.settings import require
+
+
+@dataclass(frozen=True)
+class Gate:
+    data: DataSpec
+    loss: Loss
+    tolerance: float
+    """The share by which the loss may rise, or the accuracy fall."""
+
+
+@dataclass(frozen=True)
+class ReleaseSettings:
+    stages: tuple[float, ...]
+    """Percentages of the devices."""
+    soak: float
+    labels: tuple[str, ...] = ()
+    gate: Gate | None = None
+
+    def __post_init__(self) -> None:
+        stages = self.stages
+        require(
+            0 < len(stages) <= 20
+            and stages[0] > 0
+            and stages[-1] == 100
+            and list(stages) == sorted(set(stages)),
+            "--stages must be up to 20 rising percentages that end at 100, such as 5,25,100.",
+        )

@@ -1,0 +1,111 @@
+"""Is the candidate no worse than the current model, on the devices' own data?
+
+Each device scores a release once: two sums over overlapping devices would single out those in between. So
+each stage adds the devices that haven't scored yet, and the verdict rests on all scores so far.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from coordinator.fleet.peer import Peer
+from coordinator.fleet.signatory import Signatory
+from coordinator.release import Gate
+from coordinator.releases.catalogue import Version
+from coordinator.rounds.job import Job
+from coordinator.rounds.round import Round, Script, TooFew
+from coordinator.rounds.sums import examples_in
+from coordinator.store.releases import Releases
+from coordinator.store.tables import GateRow
+from coordinator.task import CohortSettings, PrivacySettings
+from edge_agent.core.errors import BadSum, Reason
+from edge_agent.core.masking.threshold import MIN_COHORT
+from edge_agent.core.protocol.work import Comparison
+from edge_agent.core.segments import ComparisonSums
+
+LARGEST_COHORT = 50
+_PASSING_REASONS = (Reason.NOT_ELIGIBLE, Reason.COHORT_TOO_SMALL)
+
+
+class ComparisonJob(Job):
+    def __init__(
+        self, current: Version, candidate: Version, gate: Gate, releases: Releases, signatory: Signatory
+    ) -> None:
+        super().__init__(CohortSettings(over_selection=1), signatory)
+        self._current, self._candidate, self._gate, self._releases = current, candidate, gate, releases
+        self._stage = candidate.row.stage
+        self._scored = releases.assigned(candidate.row.id, "scored")
+        self._unable: set[str] = set()
+        self.done = any(row.stage == self._stage for row in releases.gates(candidate.row.id))
+
+    def settle(self, targets: Sequence[Peer]) -> bool:
+        """Sizes the cohort. Returns True once this stage has all the scores that it can get."""
+        if self.round:
+            return False
+        fresh = [peer for peer in targets if self.concerns(peer) and peer.id not in self._unable]
+        own = sum(map(self._candidate.is_on, fresh))
+        fewest = _smallest_cohort([peer.check_in.min_cohort for peer in fresh])
+        size = max(min(own, LARGEST_COHORT), fewest)
+        self.cohort = replace(self.cohort, devices_per_round=size, min_devices=fewest)
+        return self.done or (bool(self._scored) and (not own or len(fresh) < fewest))
+
+    def concerns(self, peer: Peer) -> bool:
+        return self._candidate.targets(peer) and peer.id not in self._scored
+
+    def preference(self, peer: Peer) -> int:
+        """A small stage borrows from later ones."""
+        return not self._candidate.is_on(peer)
+
+    def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
+        super().note_refusal(peer, reason, now)
+        if reason not in _PASSING_REASONS:
+            self._unable.add(peer.id)
+
+    def play(self, round_: Round) -> Script[None]:
+        row, gate = self._candidate.row, self._gate
+        round_.offer(self._current.parcel, self._candidate.parcel)
+        work = Comparison(gate.data, self._current.edition, self._candidate.edition, gate.loss)
+        sums = self._sums(
+            round_, work, task=row.id, name=row.name, number=row.version, privacy=PrivacySettings()
+        )
+        try:
+            total, scores = yield from sums.scores(len(ComparisonSums._fields))
+            result = GateRow(
+                release=row.id,
+                stage=self._stage,
+                devices=total.devices,
+                examples=examples_in(total),
+                sums=scores,
+            )
+        except (TooFew, BadSum):
+            round_.abandon()
+            return
+        self._releases.add_gate(result, round_.members)
+        self.done = True
+
+
+def _smallest_cohort(minimums: Sequence[int]) -> int:
+    """The least size that enough of these devices' policies accept."""
+    sizes = range(MIN_COHORT, LARGEST_COHORT + 1)
+    return next((size for size in sizes if sum(minimum <= size for minimum in minimums) >= size), MIN_COHORT)
+
+
+def pooled(gates: Sequence[GateRow]) -> ComparisonSums:
+    """Means over all the examples scored so far, with `broken` still a count."""
+    examples = sum(gate.examples for gate in gates)
+    *weighted, broken = map(sum, zip(*(gate.sums for gate in gates), strict=True))
+    return ComparisonSums._make([*(value / examples for value in weighted), broken])
+
+
+def judge(gates: Sequence[GateRow], gate: Gate) -> str | None:
+    """Why the candidate fails, if it does."""
+    scores, devices = pooled(gates), sum(row.devices for row in gates)
+    beyond = f"on {devices} devices, beyond the tolerance of {gate.tolerance:.0%}"
+    if scores.broken:
+        return f"it gives NaN or infinity on {scores.broken:.0f} of {devices} devices"
+    if scores.candidate_loss > scores.current_loss * (1 + gate.tolerance) + 1e-9:
+        return f"its loss is {scores.candidate_loss:.4g} against {scores.current_loss:.4g} {beyond}"
+    if scores.candidate_accuracy < scores.current_accuracy * (1 - gate.tolerance) - 1e-9:
+        return (
+            f"its accuracy is {scores.candidate_accuracy:.1%} against {scores.current_accuracy:.1%} {beyond}"
+        )
+    return None

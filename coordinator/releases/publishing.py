@@ -1,0 +1,85 @@
+"""Checks a model and starts its release."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from coordinator.compiler import inspect_model, with_weights
+from coordinator.release import Gate, ReleaseSettings
+from coordinator.store.releases import edition_of
+from coordinator.store.store import Store
+from coordinator.store.tables import ReleaseRow, State
+from coordinator.store.tasks import settings_of
+from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.protocol.offers import require_name
+from edge_agent.core.scoring import Loss
+from edge_agent.core.settings import require
+
+
+def result_of(store: Store, task: str) -> bytes:
+    row = store.tasks.named(task)
+    require(row.round > 0, f"{task} has finished no round yet, so it has no result to release.")
+    return with_weights(store.tasks.model(row.id), store.tasks.weights(row.id)[1])
+
+
+def choose_gate(
+    store: Store,
+    *,
+    task: str | None,
+    data: str | None,
+    loss: Loss | None,
+    features: str | None,
+    target: str | None,
+    tolerance: float,
+) -> Gate | None:
+    """From the options of `release`. Those that are given win over the task's."""
+    require(bool(features) == bool(target), "--features and --target go together.")
+    columns = tuple(column.strip() for column in features.split(",")) if features else ()
+    if task:
+        settings = settings_of(store.tasks.named(task))
+        spec = replace(settings.data, name=data or settings.data.name)
+        return Gate(
+            DataSpec(spec.name, columns, target) if target else spec, loss or settings.model.loss, tolerance
+        )
+    require(bool(data) == bool(loss) >= bool(target), "A gate needs both --data and --loss, or --task.")
+    return Gate(DataSpec(data, columns, target), loss, tolerance) if data and loss else None
+
+
+def publish(
+    store: Store,
+    name: str,
+    source: Path | bytes,
+    settings: ReleaseSettings,
+    *,
+    ungated: bool = False,
+    new_interface: bool = False,
+) -> ReleaseRow:
+    require_name(name)
+    for other in {row.name for row in store.releases.all()} - {name}:
+        require(
+            other.casefold() != name.casefold(),
+            f"Some devices can't tell {name!r} from {other!r}. Use that name, or another.",
+        )
+    model, interface = inspect_model(source)
+    current = next((row for row in reversed(store.releases.all(name)) if row.state == State.FINISHED), None)
+    interfaces = [interface, *([edition_of(current).interface] if current else [])]
+    if current:
+        differences = "; ".join(interfaces[1].differences(interface))
+        require(
+            new_interface or not differences,
+            f"The model differs from version {current.version} of {name}: {differences}. "
+            "Applications could break; add --new-interface if they are ready.",
+        )
+        require(
+            ungated or settings.gate is not None,
+            f"Say how to compare it with version {current.version}: "
+            "give --data and --loss, or --task, or else --no-gate.",
+        )
+    if gate := settings.gate:
+        for each in interfaces:
+            each.check_scorable(gate.loss)
+            require(
+                gate.data.fits(each.example_shape),
+                f"The gate's data doesn't fit a model that takes {each.example_shape}. "
+                "Correct it, or use --no-gate.",
+            )
+    return store.releases.add(name, model, interface, settings)

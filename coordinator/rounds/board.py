@@ -1,0 +1,36 @@
+"""Keeps a job going for each running task in the store, and tells the store what each waits for."""
+
+from coordinator.fleet.signatory import Signatory
+from coordinator.rounds.scheduler import Scheduler
+from coordinator.rounds.training import TrainingJob
+from coordinator.store.tables import State, TaskRow
+from coordinator.store.tasks import Tasks
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.randomness import Entropy
+
+
+class TaskBoard:
+    def __init__(self, tasks: Tasks, scheduler: Scheduler, signatory: Signatory, entropy: Entropy) -> None:
+        self._tasks, self._scheduler, self._signatory, self._entropy = tasks, scheduler, signatory, entropy
+        self._jobs: dict[str, TrainingJob] = {}
+
+    def sync(self) -> None:
+        rows = {row.id: row for row in self._tasks.running()}
+        for task_id in [task_id for task_id, job in self._jobs.items() if job.done or task_id not in rows]:
+            job = self._jobs.pop(task_id)
+            self._scheduler.remove(job)
+            self._tasks.change(task_id, while_in=list(State), sat_out=job.sat_out)
+        for row in rows.values():
+            self._follow(row)
+
+    def _follow(self, row: TaskRow) -> None:
+        if not (job := self._jobs.get(row.id)):
+            try:
+                job = self._jobs[row.id] = TrainingJob(row, self._tasks, self._signatory, self._entropy)
+            except (EdgefedError, OSError) as error:  # One task's damaged files mustn't stop the others.
+                self._tasks.change(row.id, while_in=[State.RUNNING], state=State.PAUSED, detail=str(error))
+                return
+            self._scheduler.add(job)
+        job.rounds = row.rounds
+        if (job.detail, job.sat_out) != (row.detail, row.sat_out):
+            self._tasks.change(row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out)
