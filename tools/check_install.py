@@ -51,7 +51,8 @@ def main() -> None:
     with check("The demo from a wheel") as scratch:
         check_demo(f"{build_wheel(scratch)}[coordinator]", scratch)
     with check("The demo from a git URL, at the last commit") as scratch:
-        check_demo(f"edgefed[coordinator] @ git+{ROOT.as_uri()}", scratch)
+        url = ROOT.as_uri().replace("file://", "file://localhost", 1)  # An older pip insists on a host.
+        check_demo(f"edgefed[coordinator] @ git+{url}", scratch)
 
 
 if __name__ == "__main__":

@@ -161,7 +161,8 @@ def _check_model(stage: Stage, before: Path, after: Path, devices: list[Examples
     print(
         f"{stage.name}: off the oracle by {error:.2g}, and by {without_guest:.2g} if it leaves the guest out"
     )
-    expect(error < stage.tolerance < without_guest, f"{stage.name} has a tolerance of {stage.tolerance}.")
+    expect(error < stage.tolerance, f"The model of {stage.name} is off the oracle by over {stage.tolerance}.")
+    expect(without_guest > stage.tolerance, f"The model of {stage.name} doesn't need the guest.")
 
 
 def _check_history(history: list[dict]) -> None:
