@@ -1,5 +1,6 @@
 """The device's tests pass, and its agent trains, on Termux's versions and on the lowest ones allowed."""
 
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -14,7 +15,6 @@ DEVICE_TESTS = [
     "tests/data",
     "tests/device",
     "tests/eligibility",
-    "tests/training",  # Those that need onnx skip themselves.
     "tests/test_runtime_probe.py",
     "tests/test_service.py",
 ]
@@ -28,6 +28,13 @@ TERMUX_PINS = [
     "onnxruntime==1.29.0",
     "psutil==7.2.2",
 ]
+
+
+def device_tests() -> list[str | Path]:
+    """Some of the trainer's tests build their models with what only the coordinator has."""
+    foreign = re.compile(r"^(import|from) (onnx|torch|coordinator|tests\.compiler)\b", re.MULTILINE)
+    training = sorted(ROOT.glob("tests/training/test_*.py"))
+    return [*DEVICE_TESTS, *(path for path in training if not foreign.search(path.read_text()))]
 
 
 def lowest_versions() -> tuple[str, list[str]]:
@@ -59,7 +66,7 @@ def check_environment(version: str, pins: list[str], *absent: str) -> None:
         interpreter = fetch_python(version, scratch / "python")
         python = install(scratch, f"{build_wheel(scratch)}[train,test]", *pins, python=interpreter) / "python"
         expect_absent(python, "onnx", "torch", *absent)
-        report = run(python, "-m", "pytest", "--quiet", "--numprocesses=auto", *DEVICE_TESTS, folder=ROOT)
+        report = run(python, "-m", "pytest", "--quiet", "--numprocesses=auto", *device_tests(), folder=ROOT)
         print(report.splitlines()[-1])
         check_mixed_fleet([python], scratch / "fleet")
 
