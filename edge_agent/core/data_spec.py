@@ -90,9 +90,9 @@ class DataSpec:
             "`features` and `label` go together. Give both for a table, or neither for arrays.",
         )
         used = () if self.label is None else (*self.features, self.label)
-        _require_distinct(used, "`features` and `label`")
-        _require_distinct(self.columns, "`columns`")
-        _require_distinct(self.classes, "`classes`")
+        require_distinct(used, "`features` and `label`")
+        require_distinct(self.columns, "`columns`")
+        require_distinct(self.classes, "`classes`")
         require(len(self.classes) != 1, "`classes` must list every class, so at least two.")
         known = {fold(column) for column in self.columns}
         for name in used:
@@ -159,7 +159,7 @@ def reshapes(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     return math.prod(shape) == math.prod(target) and (have == need or flattens or squares)
 
 
-def _require_distinct(names: Iterable[object], keys: str) -> None:
+def require_distinct(names: Iterable[object], keys: str) -> None:
     seen: set[str] = set()
     for name in names:
         require(bool(fold(name)), f"{keys} can't hold an empty name.")

@@ -39,11 +39,11 @@ class Datasets:
 
     def load(self, spec: DataSpec, *, input_shape: tuple[int, ...], part: Part = "train") -> Examples:
         """`input_shape` is that of one example of the model. Features come raw, never standardised."""
-        with _reporting(spec.name):
+        with reporting(spec.name):
             return select_examples(self._read(spec), spec, tuple(input_shape), part)
 
     def describe(self, name: str) -> str:
-        with _reporting(name):
+        with reporting(name):
             if name in self._providers:
                 return _describe_arrays("application", call_provider(name, self._providers[name]))
             files = find_files(self._folder, name)
@@ -91,7 +91,7 @@ class Datasets:
 
 
 @contextmanager
-def _reporting(name: str) -> Iterator[None]:
+def reporting(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,0 +1,36 @@
+"""A block's strings, spelled one way and hashed alike on every device."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2s
+
+import numpy as np
+
+from edge_agent.core.queries.kind import Integers, Matches
+
+
+@dataclass(frozen=True)
+class Strings:
+    """Each different cell of each group, in UTF-8, with the rows that hold it."""
+
+    texts: list[bytes]
+    groups: Integers
+    rows: Integers
+
+
+def count_strings(block: Matches) -> Strings:
+    """Letter case is kept. Padding is not, and an accent is the same however it was composed."""
+    found = Counter(zip(block.groups.tolist(), map(str.strip, block.cells[0].tolist()), strict=True))
+    for group in {group for group, text in found if not text}:
+        del found[group, ""]
+    texts = [unicodedata.normalize("NFC", text).encode(errors="replace") for _, text in found]
+    groups = np.array([group for group, _ in found], np.int64)
+    return Strings(texts, groups, np.fromiter(found.values(), np.int64, len(found)))
+
+
+def hash_strings(texts: Sequence[bytes], seed: bytes) -> Integers:
+    """56 bits each."""
+    digests = b"".join([blake2s(seed + text).digest() for text in texts])
+    return (np.frombuffer(digests, "<u8")[::4] >> np.uint64(8)).astype(np.int64)

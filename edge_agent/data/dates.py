@@ -1,0 +1,62 @@
+"""One cell's text to a time, as people and spreadsheets write them. Day and month are never guessed."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import datetime
+
+from edge_agent.core.queries.filters import epoch_seconds
+from edge_agent.core.queries.query import DateOrder
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: month for month, name in enumerate(_NAMES.split(), 1) for end in (3, 4, 9)}
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_CLOCK = re.compile(
+    r"(?:t|,? (?:at )?)(?P<hour>\d{1,2}):(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?:(?P<half>[ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?$"
+)
+_DAY = re.compile(r"(\d+|[a-z]+)[-/., ]+(\d+|[a-z]+)[-/., ]+(\d+)\.?")
+_ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
+
+
+def time_readings(cell: str) -> dict[DateOrder, float]:
+    """The cell's seconds since 1970, under each order of day and month that makes it a date."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).lower().split())
+    if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", text):  # Unix time, in seconds or milliseconds.
+        return dict.fromkeys(_ORDERS, float(text) / (1000 if float(text) >= 1e11 else 1))
+    clock = _CLOCK.search(text)
+    day = _WEEKDAY.sub("", text[: clock.start()] if clock else text)
+    found = {}
+    for order in _ORDERS:
+        with suppress(ValueError):
+            found[order] = epoch_seconds(datetime.fromisoformat(_iso_day(day, order) + _iso_clock(clock)))
+    return found
+
+
+def has_short_year(cell: str) -> bool:
+    """Such as 13/02/24, which could also start with its year, and so proves no order."""
+    return bool(re.match(r"\s*\d\d?[-/. ]+\d\d?[-/. ]+\d\d(?!\d)", cell))
+
+
+def _iso_day(text: str, order: DateOrder) -> str:
+    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", text)
+    match = _DAY.fullmatch(text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text)
+    if not match:
+        raise ValueError(text)
+    day, month, year = match.groups()
+    if len(day) == 4 and day.isdigit():
+        day, year = year, day
+    elif day in _MONTHS or (order == "month_first" and month not in _MONTHS):
+        day, month = month, day
+    if len(year) == 2:
+        year = ("19" if year >= "69" else "20") + year  # As POSIX has it.
+    return f"{year}-{_MONTHS.get(month) or int(month):02}-{int(day):02}"
+
+
+def _iso_clock(clock: re.Match[str] | None) -> str:
+    if clock is None:
+        return ""
+    hour = int(clock["hour"])
+    if clock["half"]:
+        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
+    return f"T{hour:02}:{clock['rest']}{clock['zone'] or ''}"
