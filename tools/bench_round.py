@@ -2,7 +2,7 @@
 
 Ten processes on loopback each train the 2NN on 600 images, for one epoch at batch 10, from the same weights.
 A round runs from the end of one to the end of the next, and CPU time is that of every process. Needs Linux.
-The embedded broker runs with its default TLS. Mosquitto and Flower run without.
+Neither side uses TLS, though edgefed still seals its own messages.
 """
 
 import sys
@@ -19,7 +19,7 @@ import psutil
 from benchmarking.examples import FOLDER, ROOT, deal_mnist, example, mnist_accuracy
 from benchmarking.fleet import enrolled_fleet, wait_for_agents, wait_for_round
 from benchmarking.flower import FlowerFleet, flower_option
-from benchmarking.meters import cpu_seconds, event_loop_threads, tcp_bytes, thread_cpu_seconds
+from benchmarking.meters import Traffic, cpu_seconds, event_loop_threads, tcp_traffic, thread_cpu_seconds
 from benchmarking.tables import show_table
 
 from coordinator.compiler import with_weights
@@ -48,14 +48,14 @@ class Run:
     rounds: list[dict[str, Any]]
     usage: list[tuple[int, Usage]]
     """For each mark, the round after which it was really read, and the reading."""
-    tcp_bytes: tuple[int, int]
+    traffic: Traffic
     model: bytes
 
 
 def run_flower(setup: Setup, folder: Path, *, python: Path) -> Run:
     with FlowerFleet(python, folder) as fleet:
         fleet.serve(setup.submission, DEVICES)
-        clients = fleet.run_clients(setup.devices, fleet.port)
+        clients = fleet.run_clients(setup.devices)
         fleet.begin()
         rounds, usage = [], []
         for mark in setup.marks:
@@ -63,7 +63,7 @@ def run_flower(setup: Setup, folder: Path, *, python: Path) -> Run:
             roles = {"agents": cpu_seconds(clients), "coordinator": cpu_seconds([fleet.server.pid])}
             usage.append((mark, roles | {"broker": 0}))
         model = with_weights(setup.submission.compiled.model, fleet.final_weights())
-        return Run(rounds, usage, tcp_bytes(clients), model)
+        return Run(rounds, usage, tcp_traffic(clients), model)
 
 
 def run_edgefed(setup: Setup, folder: Path, *, embedded: bool) -> Run:
@@ -78,7 +78,7 @@ def run_edgefed(setup: Setup, folder: Path, *, embedded: bool) -> Run:
         task_id = setup.submission.store(store)
         usage = [(wait_for_round(fleet, store, task_id, mark), read_usage()) for mark in setup.marks]
         model = with_weights(store.tasks.model(task_id), store.tasks.weights(task_id)[1])
-        return Run([vars(row) for row in store.tasks.rounds(task_id)], usage, tcp_bytes(agents), model)
+        return Run([vars(row) for row in store.tasks.rounds(task_id)], usage, tcp_traffic(agents), model)
 
 
 def usage_meter(agents: list[int], coordinator: int) -> Callable[[], Usage]:
@@ -115,7 +115,7 @@ def per_round(run: Run, mark: int) -> dict[str, float]:
 
 def whole_run(run: Run, dealt: Path) -> dict[str, float]:
     """Each server counts its own messages. The kernel's count checks that, with MQTT's or gRPC's share."""
-    up, down = (count / len(run.rounds) / DEVICES / 1000 for count in run.tcp_bytes)
+    up, down = (count / len(run.rounds) / DEVICES / 1000 for count in run.traffic[:2])
     return {
         "TCP kB up a device and round": up,
         "TCP kB down a device and round": down,

@@ -32,7 +32,7 @@ class FlowerFleet:
         self._python, self._folder = python, folder
         self._log = folder / "flower.log"
         self._processes: list[subprocess.Popen[str]] = []
-        self.port = free_port()
+        self._port = free_port()
 
     def __enter__(self) -> Self:
         return self
@@ -45,14 +45,16 @@ class FlowerFleet:
     def serve(self, submission: Submission, devices: int) -> None:
         self._training = submission.task.training
         np.savez(self._folder / "initial.npz", **submission.compiled.weights)
-        self.server = self._start("server", self.port, self._folder, devices, self._training.rounds)
+        self.server = self._start("server", self._port, self._folder, devices, self._training.rounds)
         self.next_report()
 
-    def run_clients(self, devices: list[Path], port: int) -> list[int]:
+    def run_clients(self, devices: list[Path]) -> list[int]:
         """Returns their process ids, once all have loaded torch and their data."""
         model, training = MODELS / "mnist_2nn" / "model.py", self._training
         settings = (training.epochs, training.batch_size, training.learning_rate)
-        clients = [self._start("client", port, model, device / "mnist.npz", *settings) for device in devices]
+        clients = [
+            self._start("client", self._port, model, device / "mnist.npz", *settings) for device in devices
+        ]
         for client in clients:
             self._read(client)
         return [client.pid for client in clients]

@@ -4,7 +4,9 @@ import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+import click
 import psutil
 
 from benchmarking.examples import run
@@ -34,15 +36,30 @@ def thread_cpu_seconds(threads: Iterable[Path]) -> float:
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def tcp_bytes(processes: Iterable[int]) -> tuple[int, int]:
-    """The payload sent and received so far on their open connections."""
-    connections = [each for process in processes for each in psutil.Process(process).net_connections("tcp")]
-    ends = " or ".join(
-        f"( sport = :{each.laddr.port} and dport = :{each.raddr.port} )" for each in connections
-    )
-    listing = run("ss", "--tcp", "--info", ends)
-    sent, received = (re.findall(rf"bytes_{way}:(\d+)", listing) for way in ("acked", "received"))
-    return sum(map(int, sent)), sum(map(int, received))
+class Traffic(NamedTuple):
+    """TCP payload, TLS included, and packets both ways, bare acknowledgements included."""
+
+    bytes_up: int
+    bytes_down: int
+    packets: int
+    connections: frozenset[tuple[int, int]]
+
+
+def tcp_traffic(processes: Iterable[int]) -> Traffic:
+    """The kernel's counts so far, on the connections that they have open."""
+    sockets = [each for process in processes for each in psutil.Process(process).net_connections("tcp")]
+    pairs = {(each.laddr.port, each.raddr.port) for each in sockets if each.raddr}
+    # Paho wakes its thread through a connection to itself, which never leaves the device.
+    ports = frozenset(pair for pair in pairs if pair[::-1] not in pairs)
+    if not ports:
+        raise click.ClickException("A device has no connection, so its traffic can't be counted.")
+    wanted = " or ".join(f"( sport = :{near} and dport = :{far} )" for near, far in ports)
+    listing = run("ss", "--tcp", "--info", wanted)
+
+    def total(counter: str) -> int:
+        return sum(map(int, re.findall(rf"\b{counter}:(\d+)", listing)))
+
+    return Traffic(total("bytes_acked"), total("bytes_received"), total("segs_(?:in|out)"), ports)
 
 
 def resident_mib(process: int, *, peak: bool = False) -> float:
