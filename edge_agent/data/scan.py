@@ -11,7 +11,7 @@ from edge_agent.data import columns as table_columns
 from edge_agent.data.datasets import reporting
 from edge_agent.data.folder import find_files
 from edge_agent.data.query_columns import CategoryColumn, LenientNumberColumn, TextColumn, TimeColumn
-from edge_agent.data.table import Table
+from edge_agent.data.table import TOTALS, Table
 
 
 def answer_from(
@@ -37,6 +37,8 @@ def _read(
 ) -> Iterator[Rows]:
     wanted = [column.name for column in question.columns]
     categories = [name for column in question.columns for name in column.categories]
+    if any(column.form == "text" for column in question.columns):
+        categories.extend(TOTALS)  # Among words, "total" is one more.
     try:
         table = Table(path, wanted=wanted, columns=names, categories=categories)
     except SitOut as problem:

@@ -19,7 +19,7 @@ MAX_LINE_CHARACTERS = 1 << 20
 START_BYTES = 1 << 18
 BLOCK_CELLS = 1 << 14
 
-_TOTALS = {
+TOTALS = {
     spell(word) + end
     for word in ("total", "totals", "subtotal", "grand total", "sum")
     for spell in (str.lower, str.upper, str.title, str.capitalize)
@@ -64,7 +64,7 @@ class Table:
         self.path = path
         self._growing = growing
         expected = set(map(fold, categories))
-        self._totals = {word for word in _TOTALS if fold(word) not in expected}
+        self._totals = {word for word in TOTALS if fold(word) not in expected}
         self._at_unterminated_line = False
         self._encoding, start = _read_start(path)
         self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns)
