@@ -24,6 +24,7 @@ def fleet_status(home: Home, store: Store) -> dict[str, Any]:
         "broker": str(BrokerUrl.parse(fleet.broker.address)),
         "move": fleet.next_broker and move_status(fleet, store),
         "serving": serving,
+        "broker_problem": home.broker_problem() if serving else None,
         "devices": {
             "enrolled": store.devices.count(),
             "cloned": store.devices.count(DeviceRow.cloned.is_not(None)),
@@ -111,6 +112,7 @@ def _task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
         "state": row.state,
         "round": row.round,
         "rounds": row.rounds,
+        "epsilon": latest[0].epsilon if latest else None,
         "loss": latest[0].loss if latest else None,
         "detail": NOT_SERVING if row.state == State.RUNNING and not serving else row.detail,
         "evaluation": next(map(evaluation_status, store.tasks.evaluations(row.id)[-1:]), None),

@@ -77,6 +77,9 @@ class Progress:
 
 def require_finished(task: TaskRow) -> None:
     why = f": {task.detail}" if task.detail else ""
+    if task.state == State.FINISHED and task.detail:
+        require(task.round > 0, f"{task.name} {task.detail}.")
+        print(f"{task.name} {task.detail}.")
     require(task.state == State.FINISHED, f"{task.name} is {task.state} after {task.round} rounds{why}.")
 
 
@@ -84,4 +87,4 @@ def _describe(row: RoundRow, rounds: int) -> str:
     return (
         f"round {row.round:>{len(str(rounds))}}/{rounds}  loss {row.loss:<9.4g} {row.devices} devices  "
         f"{row.seconds:.2f} s  {size(row.bytes_up)} up  {size(row.bytes_down)} down"
-    )
+    ) + ("" if row.epsilon is None else f"  epsilon {row.epsilon:.3g}")

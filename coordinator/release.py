@@ -13,6 +13,8 @@ class Gate:
     loss: Loss
     tolerance: float
     """The share by which the loss may rise, or the accuracy fall."""
+    timeout: float
+    """A stage that can't be scored for this many seconds is rolled back."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class ReleaseSettings:
     soak: float
     labels: tuple[str, ...] = ()
     gate: Gate | None = None
+    replaces: int | None = None
+    """The version that the gate compares with."""
 
     def __post_init__(self) -> None:
         stages = self.stages

@@ -1,17 +1,31 @@
 """Writes a task's RUN folder."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from coordinator.compiler import with_weights
 from coordinator.overview import evaluation_status
+from coordinator.rounds.spending import Spending
 from coordinator.store.store import Store
+from coordinator.store.tables import RoundRow, TaskRow
+from coordinator.store.tasks import settings_of
 from edge_agent.core.errors import EdgefedError
 from edge_agent.host.files import write_atomically
 
 FORMAT_VERSION = 1
-_ROUND_FIELDS = ("round", "devices", "examples", "seconds", "loss", "bytes_up", "bytes_down", "attempts")
+_ROUND_FIELDS = (
+    "round",
+    "devices",
+    "examples",
+    "seconds",
+    "loss",
+    "bytes_up",
+    "bytes_down",
+    "attempts",
+    "epsilon",
+)
 
 
 def prepare_folder(out: Path) -> None:
@@ -22,6 +36,24 @@ def prepare_folder(out: Path) -> None:
         raise EdgefedError(
             f"Results can't go in {out}: {error.strerror}. Name a folder with --out."
         ) from error
+
+
+def _warning(rounds: Sequence[RoundRow]) -> str | None:
+    if not rounds or rounds[-1].epsilon is not None or rounds[-1].loss <= 10 * rounds[0].loss:
+        return None
+    return (
+        f"The loss rose from {rounds[0].loss:.3g} to {rounds[-1].loss:.3g}, so this model is of no use. "
+        "Lower `learning_rate`, or look for wild values in the data."
+    )
+
+
+def _privacy(store: Store, row: TaskRow) -> dict[str, object]:
+    """It counts uploads to rounds that were lost, too."""
+    task = settings_of(row)
+    if not task.noise:
+        return {"epsilon": None}
+    spent = Spending(row.id, task.noise, task.privacy.delta, store.tasks).epsilon
+    return {"epsilon": spent, "delta": task.privacy.delta, "noise": task.privacy.noise}
 
 
 def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dict[str, Any]:
@@ -42,7 +74,9 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
         **{key: sum(getattr(row, key) for row in rounds) for key in ("seconds", "bytes_up", "bytes_down")},
         "evaluation": evaluations[max(evaluations)] if evaluations else None,
         "masking": task.settings["privacy"]["masking"],
-        "epsilon": None,
+        **_privacy(store, task),
+        "detail": task.detail,
+        "warning": _warning(rounds),
         "sat_out": task.sat_out,
         **extra,
     }

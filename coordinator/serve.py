@@ -10,6 +10,7 @@ from coordinator.fleet.broker import EmbeddedBroker
 from coordinator.fleet.mosquitto import reload_mosquitto, write_mosquitto_config
 from coordinator.fleet.signatory import Signatory
 from coordinator.home import Fleet, Home
+from coordinator.home.addresses import BrokerSettings
 from coordinator.service import Coordinator
 from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
@@ -20,7 +21,7 @@ from edge_agent.transport.mqtt import MqttTransport, Route
 
 log = logging.getLogger(__name__)
 
-UPKEEP_SECONDS = 1.0
+UPKEEP_SECONDS, RETRY_SECONDS = 1.0, 3.0
 RENEWAL_SECONDS = 86_400
 """The broker's certificate lasts a year and is replaced daily, so it outlives a long outage too."""
 
@@ -33,8 +34,14 @@ def serve(home: Home) -> None:
         Store(home.path) as store,
     ):
         coordinator = Coordinator(home, store, os.urandom)
+        _serve_until_moved(home, store, coordinator)
         while True:
-            _serve_until_moved(home, store, coordinator)
+            try:
+                _serve_until_moved(home, store, coordinator)
+            except EdgefedError as error:  # It waits for the operator to move again.
+                log.warning("%s", error)
+                home.note_broker_problem(str(error))
+                time.sleep(RETRY_SECONDS)
 
 
 def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> None:
@@ -59,6 +66,22 @@ def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> No
             revoked = store.devices.revoked()
             transport.drive(coordinator, until=lambda: False, timeout=UPKEEP_SECONDS)
             upkeep.run(fleet, revoked, time.time())  # Only now, so that the revoked have been told why.
+            home.note_broker_problem(transport.problem)
+        transport.publish(coordinator.leave_broker(time.monotonic()))
+
+
+def require_reachable(home: Home, settings: BrokerSettings) -> None:
+    """For a broker that isn't the embedded one."""
+    if settings.listen:
+        return
+    fleet, credential = home.fleet(), Signatory.of(home).client_credential(COORDINATOR)
+    with MqttTransport(
+        settings.access(settings.connect, fleet.root),
+        Route.for_coordinator(Topics(fleet.trust.fleet)),
+        credential,
+    ) as transport:
+        if problem := transport.first_outcome(timeout=10):
+            raise EdgefedError(f"{problem} To move regardless, add --now.")
 
 
 class BrokerUpkeep:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
@@ -16,7 +17,7 @@ from edge_agent.core.protocol.blobs import Fetch
 from edge_agent.core.protocol.directions import BrokerAccess, Directions, fingerprint
 from edge_agent.core.protocol.messages import CheckIn, Goodbye, Message, RoundReply
 from edge_agent.core.randomness import Entropy
-from edge_agent.transport.endpoint import Addressed
+from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,14 @@ SYNC_SECONDS = 0.25
 """How often the store is read for what commands have changed, and told how things stand."""
 
 
-class Coordinator:
-    def __init__(self, home: Home, store: Store, entropy: Entropy) -> None:
-        self._signatory = Signatory.of(home)
+class Coordinator(Endpoint):
+    def __init__(self, home: Home, store: Store, entropy: Entropy, *, skip_crypto: bool = False) -> None:
+        """Only simulated devices go along with `skip_crypto`. A real one refuses to upload without masks."""
+        self._signatory = replace(Signatory.of(home), skips_crypto=skip_crypto)
         self._switchboard = Switchboard(self._signatory, store.devices, entropy)
         self._scheduler = Scheduler(self._switchboard, store.begin_epoch(), entropy)
-        self._board = TaskBoard(store.tasks, self._scheduler, self._signatory, entropy)
-        self._distributor = Distributor(store, self._switchboard, self._scheduler, self._signatory)
+        self._board = TaskBoard(store, self._scheduler, self._signatory, entropy)
+        self._distributor = Distributor(store, self._switchboard, self._scheduler, self._signatory, entropy)
         self._directions: Directions | None = None
         self._sync_at = -math.inf
 
@@ -44,6 +46,10 @@ class Coordinator:
             self._directions = self._signatory.sign(Directions(brokers))
             for peer in self._switchboard.peers.values():
                 self._send_directions(peer)
+
+    def leave_broker(self, now: float) -> list[Addressed]:
+        self._switchboard.end_sessions()
+        return self._switchboard.packets(now)
 
     def connected(self, now: float) -> None:
         self._switchboard.announce()
@@ -64,7 +70,7 @@ class Coordinator:
     def sync(self, now: float) -> None:
         self._sync_at = now + SYNC_SECONDS
         self._switchboard.sync(now)
-        self._board.sync()
+        self._board.sync(now)
         self._distributor.sync(now)
         self._scheduler.look_again()
 
@@ -82,10 +88,9 @@ class Coordinator:
                 self._distributor.reconcile(peer)
             case Goodbye():
                 self._switchboard.hang_up(peer)
-            case Fetch(digest, offset):
-                if parcel := (round_ and round_.parcels.get(digest)) or self._distributor.parcel_for(
-                    peer, digest
-                ):
-                    self._switchboard.send(peer, parcel.piece(offset))
+            case Fetch() if round_ and round_.publisher.has(message.digest):
+                round_.publisher.ask(peer, message, now)
+            case Fetch(digest, offset) if parcel := self._distributor.parcel_for(peer, digest):
+                self._switchboard.send(peer, parcel.piece(offset))
             case RoundReply(ticket, reply) if round_ and ticket == round_.ticket:
                 round_.receive(peer, reply, now)

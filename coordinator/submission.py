@@ -1,10 +1,11 @@
 """From a task file to a task that is ready to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coordinator.compiler import CompiledModel
 from coordinator.compiler.settings import compile_task
+from coordinator.forecast import describe_forecast, settle
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
@@ -16,10 +17,16 @@ class Submission:
     task: Task
     compiled: CompiledModel
 
+    def settled(self, fleet_size: int) -> "Submission":
+        return replace(self, task=settle(self.task, self.compiled.plan, fleet_size=fleet_size))
+
+    def forecast(self, fleet_size: int) -> str:
+        return describe_forecast(self.settled(fleet_size).task, self.compiled.plan, self.compiled.weights)
+
     def store(self, store: Store) -> str:
         """Returns the new task's id."""
-        compiled = self.compiled
-        return store.tasks.add(self.task, model=compiled.model, plan=compiled.plan, weights=compiled.weights)
+        compiled, task = self.compiled, self.settled(store.devices.count_with(self.task.training.labels)).task
+        return store.tasks.add(task, model=compiled.model, plan=compiled.plan, weights=compiled.weights)
 
 
 def read_submission(path: Path) -> Submission:

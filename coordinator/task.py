@@ -1,13 +1,16 @@
 """A task file: what it may say, and the checks that it passes before any round."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from coordinator.compiler.settings import LearningSettings, ModelSettings
+from coordinator.compression.scales import narrowest_ring
+from coordinator.compression.settings import CompressionSettings
+from coordinator.privacy_settings import PrivacySettings
 from edge_agent.core.data_spec import DataSpec
-from edge_agent.core.masking.threshold import MAX_COHORT, MIN_COHORT, is_safe
-from edge_agent.core.policy import Policy
+from edge_agent.core.masking.graph import MIN_COHORT, graph_for
+from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.offers import require_name
 from edge_agent.core.settings import require
 
@@ -68,21 +71,6 @@ class StrategySettings:
 
 
 @dataclass(frozen=True)
-class CompressionSettings:
-    name: Literal["auto", "none"] = "auto"
-
-
-@dataclass(frozen=True)
-class PrivacySettings:
-    masking: bool = True
-    dropout: float = 0.2
-    """The share of a cohort that may vanish in mid-sum without a new exchange of keys."""
-
-    def __post_init__(self) -> None:
-        _require_range(self, 0, 0.45, "dropout")
-
-
-@dataclass(frozen=True)
 class Task:
     name: str
     model: ModelSettings
@@ -100,6 +88,21 @@ class Task:
             "[evaluation] needs rows to score. Set `holdout` in [data], such as 0.2.",
         )
         check_cohort(self.training, self.privacy)
+        _check_compression(self.compression, self.privacy, self.training.devices_per_round)
+
+    @property
+    def noise(self) -> Noise | None:
+        return self.privacy.noise_for(self.privacy.participations or 1)
+
+    @property
+    def cohort(self) -> CohortSettings:
+        """Under noise a small round would cost as much as a full one and add mostly noise, so none is run."""
+        if not self.privacy.noised:
+            return self.training
+        return replace(
+            self.training,
+            min_devices=max(self.training.min_devices, self.training.devices_per_round * 3 // 4),
+        )
 
 
 def check_cohort(cohort: CohortSettings, privacy: PrivacySettings) -> None:
@@ -112,10 +115,30 @@ def check_cohort(cohort: CohortSettings, privacy: PrivacySettings) -> None:
                 f"Use at least {MIN_COHORT}.",
             )
         require(
-            most <= MAX_COHORT, f"`devices_per_round` is {most}, but at most {MAX_COHORT} can mask together."
-        )
-        require(
-            all(is_safe(size, privacy.dropout, Policy.colluders) for size in range(fewest, most + 1)),
-            f"`dropout` of {privacy.dropout} would leave too few devices to hide among. Lower it.",
+            graph_for(most, privacy.assumed) is not None,
+            f"With `dropout` at {privacy.dropout} and `colluders` at {privacy.colluders}, no threshold is "
+            "safe "
+            f"for {most} devices. Lower one of them.",
         )
     require(fewest <= most, f"`min_devices` ({fewest}) is above `devices_per_round` ({most}). Lower it.")
+
+
+def _check_compression(compression: CompressionSettings, privacy: PrivacySettings, devices: int) -> None:
+    name, bits = compression.name, compression.bits or (8 if compression.name == "quantize" else None)
+    if privacy.noised:
+        require(
+            name in ("auto", "none", "subsample") and not (compression.bits or compression.bytes_per_round),
+            "Under noise, the clip and the noise decide the ring, and only a shared sample keeps the "
+            "guarantee. "
+            'In [compression], use "auto", "none", or "subsample" with just a `fraction`.',
+        )
+    require(
+        compression.sums_under_masks or not privacy.masking,
+        f'With "{name}" each device encodes its own way, which can\'t be summed under masks. '
+        'Use "subsample" or "low_rank", or set `masking = false` under [privacy].',
+    )
+    require(
+        not (bits and compression.sums_under_masks) or (bits or 0) >= narrowest_ring(devices),
+        f"A ring of {bits} bits is too narrow: the rounding of {devices} devices alone would wrap it. "
+        f"Set `bits` to at least {narrowest_ring(devices)}.",
+    )

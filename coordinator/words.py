@@ -1,6 +1,6 @@
 """Codes and figures from devices, in an operator's words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edge_agent.core.errors import Reason
@@ -18,6 +18,7 @@ _OBSTACLES = {
     "data_cap": "at their data cap",
     "runtime": "without ONNX Runtime",
     "readings": "still reading their conditions",
+    "no_budget": "out of privacy budget",
     "silent": "not answering",
 }
 
@@ -36,6 +37,10 @@ def explain_obstacles(counts: Mapping[str, int]) -> str:
     """Such as "; 12 on battery; 2 sat out (wrong_shape)"."""
     commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:6]
     return "".join(f"; {count} {_describe(code)}" for code, count in commonest)
+
+
+def with_labels(labels: Sequence[str]) -> str:
+    return f" labelled {' and '.join(map(repr, labels))}" if labels else ""
 
 
 def describe_evaluation(scores: Mapping[str, Any]) -> str:

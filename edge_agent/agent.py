@@ -2,9 +2,9 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -18,23 +18,25 @@ from edge_agent.device.device import Device
 from edge_agent.device.equipment import Equipment
 from edge_agent.device.events import Event
 from edge_agent.device.workshop import Bench, Workshop
-from edge_agent.eligibility import Verdict, lower_priority
+from edge_agent.eligibility import Verdict
 from edge_agent.host.command import printable
 from edge_agent.host.files import exclusively
 from edge_agent.profile import this_device
 from edge_agent.runtime_probe import probe_runtime
 from edge_agent.state.home import AgentHome
+from edge_agent.state.keepsakes import Keepsakes
 from edge_agent.state.ledger import Ledger
 from edge_agent.state.predictions import Predictions
 from edge_agent.state.shelf import Shelf
 from edge_agent.state.task_models import TaskModels
 from edge_agent.surroundings import Surroundings, eligibility_of
 from edge_agent.uplink import Uplink
+from edge_agent.worker import Worker
 
 log = logging.getLogger(__name__)
 
-REST_AFTER_SECONDS = 120
-"""With no round for this long, the agent saves its models and gives the trainer's memory back."""
+REST_AFTER_SECONDS = 60
+"""After a whole such period with no round, the agent saves its models and gives memory back."""
 
 
 class Agent:
@@ -61,7 +63,7 @@ class Agent:
         self._identity = self._home.identity()
         self._datasets = Datasets(self._home.data, datasets or {})
         self._extra_conditions, self._always, self._on_event = conditions or {}, always, on_event
-        self._models = TaskModels(self._home.path / "tasks")
+        self._models = TaskModels(self._home.tasks)
         self._shelf = Shelf(self._home.models)
         self._predictions = Predictions(self._shelf, self._models)
         self._uplink = Uplink(self._home)
@@ -71,11 +73,14 @@ class Agent:
     def id(self) -> str:
         return self._identity.id
 
-    def run(self) -> None:
-        """Works until `stop` is called or the program is interrupted."""
+    def run(self, *, until_rest: bool = False) -> None:
+        """Works until `stop` is called or the program is interrupted.
+
+        With `until_rest`, it also returns once it has used ONNX Runtime and then had no work for a while.
+        """
         self._uplink.stopping = False
         with self._assembled() as serve:
-            serve()
+            serve(until_rest)
 
     def start(self) -> None:
         """Works on a background thread. What prevents a start is raised here."""
@@ -86,7 +91,7 @@ class Agent:
 
         def serve_and_close() -> None:
             with resources:
-                serve()
+                serve(False)
 
         self._thread = threading.Thread(target=serve_and_close, name="edge-agent", daemon=True)
         self._thread.start()
@@ -110,7 +115,7 @@ class Agent:
         return self._predictions.predict(name, x)
 
     @contextmanager
-    def _assembled(self) -> Iterator[Callable[[], None]]:
+    def _assembled(self) -> Iterator[Callable[[bool], None]]:
         home, trust = self._home, self._enrolment.trust
         with ExitStack() as stack:
             stack.enter_context(
@@ -119,19 +124,25 @@ class Agent:
             runtime = probe_runtime()
             if runtime.ok is False:
                 log.warning("%s. %s", runtime.detail.capitalize(), runtime.cure)
+            require(
+                home.ledger.exists(),
+                f"{home.ledger} is missing, so this device can't tell what it has already given away. "
+                "Restore it, or run `edge-agent enroll --new-identity`.",
+            )
             ledger = stack.enter_context(closing(Ledger(home.ledger)))
             conditions = stack.enter_context(self._conditions(ledger))
-            stack.callback(self._models.save)
-            worker = stack.enter_context(ThreadPoolExecutor(1, "edge-agent-work", initializer=lower_priority))
-
-            def run_on_worker(work: Callable[[], Any]) -> Future[Any]:
-                future = worker.submit(work)
-                future.add_done_callback(lambda _: self._uplink.wake())
-                return future
-
+            keepsakes = Keepsakes(home.tasks)
+            stack.callback(self._save, keepsakes)
+            worker = stack.enter_context(Worker(self._uplink.wake))
             bench = Bench(threads=self._settings.training.threads)
             workshop = Workshop(
-                self._datasets, self._settings.policy, conditions, bench, run_on_worker, self._models.remember
+                self._datasets,
+                self._settings.policy,
+                conditions,
+                bench,
+                worker.run,
+                keepsakes,
+                self._models.remember,
             )
             equipment = Equipment(
                 self._identity, trust, workshop, ledger, os.urandom, self._notify, self._shelf
@@ -139,16 +150,24 @@ class Agent:
             device = Device(
                 equipment, this_device(can_train=runtime.ok is not False), self._home.enrolment().brokers
             )
-            yield lambda: self._serve(device, bench)
+            yield lambda until_rest: self._serve(device, workshop, until_rest=until_rest)
 
-    def _serve(self, device: Device, bench: Bench) -> None:
+    def _serve(self, device: Device, workshop: Workshop, *, until_rest: bool) -> None:
         rounds_before = 0
         for _ in self._uplink.drive(device, pause_every=REST_AFTER_SECONDS):
-            if device.rounds_joined == rounds_before and not device.round:
-                bench.clear()
+            if device.rounds_joined == rounds_before and device.idle:
+                workshop.bench.clear()
                 device.downloads = {}
-                self._models.save()
+                self._save(workshop.keepsakes)
+                self._uplink.stopping |= until_rest and "onnxruntime" in sys.modules
             rounds_before = device.rounds_joined
+
+    def _save(self, keepsakes: Keepsakes) -> None:
+        try:
+            keepsakes.save()
+            self._models.save()
+        except OSError as error:
+            log.warning("The latest models can't be saved, and will be downloaded again: %s", error)
 
     @contextmanager
     def _conditions(self, ledger: Ledger) -> Iterator[Conditions]:

@@ -1,6 +1,7 @@
 """The `edge-agent` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import json
+import os
 import sys
 from contextlib import suppress
 
@@ -48,6 +49,10 @@ def run(always: bool) -> None:
 
     log_to_terminal()
     with suppress(KeyboardInterrupt):
+        Agent(always=always).run(until_rest=os.name == "posix")
+        # A library can't be unloaded, so the only way to give the runtime's memory back is to start over.
+        with suppress(OSError):
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         Agent(always=always).run()
 
 
@@ -78,11 +83,14 @@ def status(as_json: bool) -> None:
 @as_json
 def history(last: int | None, as_json: bool) -> None:
     """Show what ran, what left the device and how many bytes."""
-    from edge_agent.reports.activity import read_history, render_history
+    from edge_agent.host.tables import table
+    from edge_agent.reports.activity import read_budgets, read_history, render_budgets, render_history
     from edge_agent.state.home import AgentHome
 
     entries = read_history(AgentHome(), last)
     click.echo(json.dumps(entries, indent=2) if as_json else render_history(entries))
+    if not as_json and (budgets := read_budgets(AgentHome())):
+        click.echo(f"\n{table(render_budgets(budgets))}")
 
 
 @cli.group()

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import closing
 from pathlib import Path
 
 from edge_agent.core.errors import EdgefedError
@@ -14,6 +15,7 @@ from edge_agent.device.joining import Applicant
 from edge_agent.host.files import is_held
 from edge_agent.host.tables import local_time
 from edge_agent.state.home import AgentHome, Enrolment
+from edge_agent.state.ledger import Ledger
 from edge_agent.transport.broker_url import BrokerUrl
 from edge_agent.transport.mqtt import MqttTransport, Route
 
@@ -36,6 +38,9 @@ def enroll(
     enrolment = _apply(identity, parsed, timeout)
     if new_identity:  # Only now, so that a refused token costs the device nothing.
         folder.replace_identity(identity)
+    if not folder.enrolled:
+        with closing(Ledger(folder.ledger)) as ledger:
+            ledger.mark_copy(False)
     folder.save_enrolment(enrolment)
     return identity.id
 

@@ -43,17 +43,25 @@ def cancel(name: str) -> None:
     with opened() as (_, store):
         task = store.tasks.named(name)
         if not store.tasks.change(task.id, while_in=UNFINISHED, state=State.CANCELLED, detail=""):
-            raise EdgefedError(f"{name} is already {task.state}.")
+            raise EdgefedError(
+                f"The task {name} is already {task.state}. To end a release, use `edgefed rollback`."
+            )
     click.echo(f"Cancelled {name}.")
 
 
 @click.command()
 @click.argument("name")
 @click.option("--rounds", type=click.IntRange(1, 1_000_000), required=True, help="How many more.")
-def extend(name: str, rounds: int) -> None:
+@click.option("--wait", is_flag=True, help="Show progress until the task ends.")
+def extend(name: str, rounds: int, wait: bool) -> None:
     """Give a task more rounds, even if it has finished."""
-    with opened() as (_, store):
-        click.echo(f"{name} now has {store.tasks.extend(store.tasks.named(name), rounds)} rounds.")
+    from coordinator.cli.watching import watch_task
+
+    with opened() as (home, store):
+        task = store.tasks.named(name)
+        click.echo(f"{name} now has {store.tasks.extend(task, rounds)} rounds.")
+        if wait:
+            watch_task(home, store, task.id)
 
 
 def _switch(store: "Store", name: str, only: str | None, before: str, after: str) -> str:

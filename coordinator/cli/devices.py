@@ -20,6 +20,7 @@ from edge_agent.host.command import as_json
     "--policy", metavar="FILE", type=PATH, help="The devices' default policy: a TOML file with [policy]."
 )
 @click.option("--allow-unmasked", is_flag=True, help="Let these devices join tasks with `masking = false`.")
+@click.option("--allow-exact", is_flag=True, help="Let these devices answer queries without noise.")
 @click.option(
     "--authority", metavar="FILE", type=PATH, help="The fleet's authority key, if it isn't in the home."
 )
@@ -29,6 +30,7 @@ def invite(
     labels: tuple[str, ...],
     policy: Path | None,
     allow_unmasked: bool,
+    allow_exact: bool,
     authority: Path | None,
 ) -> None:
     """Print a token for `edge-agent enroll`."""
@@ -42,6 +44,8 @@ def invite(
     defaults = read_policy(policy)
     if allow_unmasked:
         defaults = replace(defaults, require_masking=False)
+    if allow_exact:
+        defaults = replace(defaults, allow_exact=True)
     with opened() as (home, store):
         terms = InvitationTerms(uses, time.time() + expires, tuple(sorted(set(labels))))
         token = make_token(home.fleet(), home.authority_key(authority), terms, defaults, os.urandom)
@@ -90,13 +94,18 @@ def devices(
 
 
 @click.command()
-@click.argument("name", metavar="ID")
+@click.argument("name", metavar="ID|TOKEN")
 @click.option(
     "--with-devices", is_flag=True, help="For an invitation: also revoke the devices that it admitted."
 )
 def revoke(name: str, with_devices: bool) -> None:
     """Shut out a device, or close an invitation, at once and for good."""
+    from edge_agent.core.protocol.token import Token
+
     with opened() as (_, store):
+        if len(name) > 64:  # An invitation made off the server is unknown here until its first use.
+            token = Token.parse(name)
+            store.devices.add_invitation(name := token.invitation.id, token.terms)
         click.echo(store.devices.revoke(name, with_devices=with_devices))
 
 

@@ -43,7 +43,7 @@ def init(authority: Path | None, **broker: str | None) -> None:
     With no options, the embedded broker listens on 127.0.0.1:1883.
     """
     from coordinator.home import Home
-    from coordinator.home.addresses import choose_broker
+    from coordinator.home.addresses import choose_broker, is_loopback
     from coordinator.store.store import Store
     from edge_agent.transport.broker_url import BrokerUrl
 
@@ -53,6 +53,11 @@ def init(authority: Path | None, **broker: str | None) -> None:
         click.echo(
             f"Made fleet {fleet.trust.fleet} in {home.path}. "
             f"Devices will dial {BrokerUrl.parse(fleet.broker.address)}."
+        )
+    if not (url := BrokerUrl.parse(fleet.broker.address)).uses_tls and not is_loopback(url.host):
+        click.echo(
+            "That has no TLS. Messages are still encrypted, but a password and who takes part can be seen.",
+            err=True,
         )
     own_mosquitto = fleet.brokers[0].mutual and not fleet.broker.listen
     click.echo(
@@ -113,7 +118,7 @@ def broker_config(out: Path | None) -> None:
 @click.option(
     "--finish", is_flag=True, help="Switch to the address that was announced, if every device knows it."
 )
-@click.option("--now", is_flag=True, help="Switch even though some devices haven't been told.")
+@click.option("--now", is_flag=True, help="Switch without waiting for the devices or trying the broker.")
 @click.option("--cancel", is_flag=True, help="Stay at the present address.")
 def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
     """Move the fleet to another address or broker.
@@ -122,6 +127,7 @@ def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
     """
     from coordinator.home.addresses import choose_broker
     from coordinator.overview import move_status
+    from coordinator.serve import require_reachable
     from edge_agent.core.settings import require
 
     with opened() as (home, store):
@@ -145,6 +151,8 @@ def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
                 f"{progress['untold']} devices haven't heard of the move, and would have to enrol again. "
                 "Wait for them, revoke them, or add --now.",
             )
+            if not now:
+                require_reachable(home, fleet.next_broker)
             fleet, outcome = (
                 replace(fleet, broker=fleet.next_broker, next_broker=None),
                 f"Moved to {progress['to']}.",

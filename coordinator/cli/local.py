@@ -45,7 +45,14 @@ def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Pat
     "--seed", type=int, help="Repeat a run exactly. Left out, one is drawn and saved in result.json."
 )
 @click.option("--workers", type=click.IntRange(1), help="Processes to use.  [default: one for each core]")
-def simulate(task_file: Path, data: Path, out: Path, seed: int | None, workers: int | None) -> None:
+@click.option(
+    "--skip-crypto",
+    is_flag=True,
+    help="Leave out signatures and masks, which cancel exactly: the same result, sooner.",
+)
+def simulate(
+    task_file: Path, data: Path, out: Path, seed: int | None, workers: int | None, skip_crypto: bool
+) -> None:
     """Run the same coordinator and agents in memory, for many devices."""
     from coordinator.cli.render import render_summary
     from coordinator.simulation.simulate import simulate
@@ -53,7 +60,12 @@ def simulate(task_file: Path, data: Path, out: Path, seed: int | None, workers: 
 
     seed = secrets.randbits(32) if seed is None else seed
     click.echo(
-        render_summary(simulate(read_submission(task_file), data, out, seed=seed, workers=workers), out)
+        render_summary(
+            simulate(
+                read_submission(task_file), data, out, seed=seed, workers=workers, skip_crypto=skip_crypto
+            ),
+            out,
+        )
     )
 
 

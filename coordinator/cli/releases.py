@@ -47,6 +47,13 @@ def _percentages(_: click.Context, __: click.Parameter, text: str) -> tuple[floa
     show_default=True,
     help="The share by which loss or accuracy may worsen.",
 )
+@click.option(
+    "--gate-timeout",
+    type=DURATION,
+    default="24h",
+    show_default=True,
+    help="Roll back if a stage can't be scored for this long.",
+)
 @click.option("--no-gate", is_flag=True, help="Don't compare it with the current model.")
 @click.option("--new-interface", is_flag=True, help="Allow other inputs or outputs than the current model's.")
 @click.option("--wait", is_flag=True, help="Show progress until it has gone out or been rolled back.")
@@ -121,14 +128,22 @@ def promote(name: str) -> None:
 
 @click.command()
 @click.argument("name")
-def rollback(name: str) -> None:
+@click.option("--version", type=int, help="Needed once the newest is rolled back: the next one to go.")
+def rollback(name: str, version: int | None) -> None:
     """Return the devices that have a model's latest release to the one before."""
     from coordinator.store.tables import State
 
     with opened() as (_, store):
-        standing = [row for row in store.releases.named(name) if row.state != State.ROLLED_BACK]
+        rows = store.releases.named(name)
+        standing = [row for row in rows if row.state != State.ROLLED_BACK]
         if not standing:
             raise EdgefedError(f"Every version of {name} has already been rolled back.")
+        if standing[-1].version != (version or rows[-1].version):
+            raise EdgefedError(
+                f"Version {version or rows[-1].version} of {name} isn't the one in use: "
+                f"version {standing[-1].version} is. "
+                f"To roll that back too, add --version {standing[-1].version}."
+            )
         while not store.releases.roll_back(row := store.releases.get(standing[-1].id), "by an operator"):
             pass  # It had just moved on a stage.
     fate = (

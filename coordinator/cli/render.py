@@ -14,6 +14,8 @@ def render_status(status: dict[str, Any]) -> str:
         f"Devices: {devices['enrolled']} enrolled, {devices['online']} online, {devices['eligible']} eligible"
         + explain_obstacles(devices["blockers"]),
     ]
+    if status["broker_problem"]:
+        lines.append(f"Broker: {status['broker_problem']}")
     if devices["cloned"]:
         lines.append(
             f"Cloned: {devices['cloned']} identities are used by two devices. "
@@ -102,5 +104,6 @@ def render_summary(summary: dict[str, Any], out: object) -> str:
     return (
         f"{summary['name']}: {summary['rounds']} rounds in {summary['seconds']:.1f} s, "
         f"{size(summary['bytes_up'])} up and {size(summary['bytes_down'])} down. "
-        f"Wrote model.onnx, rounds.jsonl and result.json to {out}."
+        + (f"{summary['warning']} " if summary["warning"] else "")
+        + f"Wrote model.onnx, rounds.jsonl and result.json to {out}."
     )

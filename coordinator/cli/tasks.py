@@ -10,21 +10,30 @@ from coordinator.cli.common import PATH, opened
 @click.command()
 @click.argument("task_file", metavar="TASK.toml", type=PATH)
 @click.option("--wait", is_flag=True, help="Show progress until the task ends.")
-def submit(task_file: Path, wait: bool) -> None:
+@click.option("--dry-run", is_flag=True, help="Only say what it would cost in bytes and privacy.")
+@click.option(
+    "--devices",
+    type=click.IntRange(1),
+    help="For --dry-run: the size of the fleet.  [default: those enrolled]",
+)
+def submit(task_file: Path, wait: bool, dry_run: bool, devices: int | None) -> None:
     """Check a task, compile its model and queue it."""
-    from coordinator.overview import NOT_SERVING
-    from coordinator.progress import Progress, require_finished
+    from coordinator.cli.watching import watch_task
+    from coordinator.home import Home
     from coordinator.submission import read_submission
-    from edge_agent.host.files import is_held
 
+    submission = read_submission(task_file)
+    if dry_run:
+        if not devices and Home().exists:
+            with opened() as (_, store):
+                devices = store.devices.count_with(submission.task.cohort.labels)
+        click.echo(submission.forecast(devices or 0))
+        return
     with opened() as (home, store):
-        submission = read_submission(task_file)
         task_id, name = submission.store(store), submission.task.name
         click.echo(f"Submitted {name}." + ("" if wait else " `edgefed status` shows how it goes."))
         if wait:
-            with Progress(store, task_id) as progress:
-                require_finished(progress.follow(lambda _: None if is_held(home.lock) else NOT_SERVING))
-            click.echo(f"{name} has finished. `edgefed results` saves its model.")
+            watch_task(home, store, task_id)
 
 
 @click.command()

@@ -1,15 +1,24 @@
-"""`release --wait`."""
+"""What `--wait` does."""
 
 import time
 
 from coordinator.home import Home
-from coordinator.overview import release_status
+from coordinator.overview import NOT_SERVING, release_status
+from coordinator.progress import Progress, require_finished
 from coordinator.store.store import Store
 from coordinator.store.tables import State
 from edge_agent.core.errors import EdgefedError
 from edge_agent.host.files import is_held
 
 POLL_SECONDS = 0.2
+
+
+def watch_task(home: Home, store: Store, task_id: str) -> None:
+    with Progress(store, task_id) as progress:
+        require_finished(
+            task := progress.follow(lambda _: home.broker_problem() if is_held(home.lock) else NOT_SERVING)
+        )
+    print(f"{task.name} has finished. `edgefed results` saves its results.")
 
 
 def watch_release(home: Home, store: Store, release: str) -> None:

@@ -21,6 +21,7 @@ class Signatory:
     key: SigningKey
     trust: Trust
     issuer_certificate: bytes
+    skips_crypto: bool = False
 
     @classmethod
     def of(cls, home: Home) -> "Signatory":

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.reception import REVOKED, Reception
@@ -9,7 +10,15 @@ from coordinator.fleet.register import Register
 from coordinator.fleet.signatory import Signatory
 from coordinator.store.devices import Devices
 from edge_agent.core.errors import BadMessage
-from edge_agent.core.protocol.handshake import Admitted, Forgotten, Refused, Started, Welcome, encode_packet
+from edge_agent.core.protocol.handshake import (
+    COPIED,
+    Admitted,
+    Forgotten,
+    Refused,
+    Started,
+    Welcome,
+    encode_packet,
+)
 from edge_agent.core.protocol.messages import CheckIn, Message
 from edge_agent.core.protocol.session import SESSION_TIMEOUT, session_id
 from edge_agent.core.protocol.topics import EVERYONE
@@ -19,10 +28,7 @@ from edge_agent.transport.endpoint import Addressed
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 30
-COPIED = (
-    "Another device has this one's identity, so its home was copied or restored. "
-    "Run `edge-agent enroll --new-identity` with a new token."
-)
+_ADDRESS = re.compile("[0-9a-f]{16}(/[0-9a-f]{16})?")
 
 
 class Switchboard:
@@ -40,8 +46,16 @@ class Switchboard:
     def announce(self) -> None:
         self._outbox.append((EVERYONE, encode_packet(Started())))
 
+    def end_sessions(self) -> None:
+        """Devices then look for the coordinator at once, on each broker that they know."""
+        for peer in list(self.peers.values()):
+            self._answer(peer.id, Forgotten(peer.session.id))
+            self.hang_up(peer)
+
     def receive(self, address: str, packet: bytes, now: float) -> list[tuple[Peer, Message]]:
         try:
+            if not _ADDRESS.fullmatch(address):
+                raise BadMessage("a topic that is no device's")
             if (session := session_id(packet)) is not None:
                 return self._on_frame(address, session, packet, now)
             self._answer(address, self._reception.answer(address, packet, now))
@@ -52,6 +66,10 @@ class Switchboard:
     def send(self, peer: Peer, message: Message) -> None:
         peer.session.send(message)
         self._active[peer] = None
+
+    def publish(self, address: str, packets: list[bytes]) -> None:
+        """They go out ahead of what is then sent through sessions."""
+        self._outbox += [(address, packet) for packet in packets]
 
     def probe(self, peer: Peer, now: float) -> None:
         if not peer.session.stream.probing:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -60,11 +61,15 @@ class Home:
         self.lock = self.path / "serve.lock"
         self._fleet_file = self.path / "fleet.toml"
 
+    @property
+    def exists(self) -> bool:
+        return self._fleet_file.exists()
+
     def create(
         self, broker: BrokerSettings, entropy: Entropy, *, authority_file: Path | None = None
     ) -> Fleet:
         require(
-            not self._fleet_file.exists(),
+            not self.exists,
             f"{self.path} already holds a fleet, and new keys would cut its devices off. "
             "`edgefed move` changes its address, and EDGEFED_HOME names a folder for a new one.",
         )
@@ -93,8 +98,20 @@ class Home:
         write_atomically(self._fleet_file, _toml(asdict(fleet)).encode(), private=True)
 
     def fleet(self) -> Fleet:
-        require(self._fleet_file.exists(), f"There is no fleet in {self.path}. Run `edgefed init` first.")
+        require(self.exists, f"There is no fleet in {self.path}. Run `edgefed init` first.")
         return parse_settings(self._fleet_file.read_bytes(), Fleet, source=str(self._fleet_file))
+
+    def broker_problem(self) -> str | None:
+        """Why `serve` can't reach the broker, as it last said."""
+        with suppress(FileNotFoundError):
+            return (self.path / "serve.problem").read_text()
+        return None
+
+    def note_broker_problem(self, problem: str | None) -> None:
+        if not problem:
+            (self.path / "serve.problem").unlink(missing_ok=True)
+        elif problem != self.broker_problem():
+            write_atomically(self.path / "serve.problem", problem.encode())
 
     def coordinator_key(self) -> SigningKey:
         return _read_key(self.path / "coordinator.key", self.fleet().trust.coordinator)

@@ -46,7 +46,9 @@ def due(versions: Sequence[Version], peer: Peer) -> tuple[Offer, Version | None]
         return None
     sequence, status = max(version.row.sequence for version in covering), covering[0].status_on(peer)
     wanted = next((version for version in reversed(covering) if version.row.state != State.ROLLED_BACK), None)
-    # It goes even to a device that seems to have that version: it may be in mid-install of another.
+    if status.version != (wanted.row.version if wanted else 0):
+        sequence = max(sequence, status.sequence + 1)  # It may have been relabelled, or have lost its file.
+    # An offer goes even to a device that seems to have that version: it may be in mid-install of another.
     if sequence <= status.sequence:
         return None
     return Offer(covering[0].row.name, sequence, wanted.edition if wanted else None), wanted

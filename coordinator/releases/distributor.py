@@ -1,5 +1,6 @@
 """Brings each device to the versions that it should have, whenever it is there, and drives the rollouts."""
 
+import logging
 import time
 from itertools import groupby
 from weakref import WeakKeyDictionary
@@ -15,6 +16,9 @@ from coordinator.store.tables import InstallRow, State
 from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.offers import Offer
+from edge_agent.core.randomness import Entropy
+
+log = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 3.0
 """After a start, devices need a moment to return before any stage is chosen or judged."""
@@ -22,7 +26,12 @@ SETTLING_SECONDS = 3.0
 
 class Distributor:
     def __init__(
-        self, store: Store, switchboard: Switchboard, scheduler: Scheduler, signatory: Signatory
+        self,
+        store: Store,
+        switchboard: Switchboard,
+        scheduler: Scheduler,
+        signatory: Signatory,
+        entropy: Entropy,
     ) -> None:
         self._store, self._switchboard, self._scheduler, self._signatory = (
             store,
@@ -30,6 +39,7 @@ class Distributor:
             scheduler,
             signatory,
         )
+        self._entropy = entropy
         self._versions: dict[str, list[Version]] = {}
         self._rollouts: dict[tuple[str, int], Rollout] = {}
         self._offered: WeakKeyDictionary[Peer, dict[str, tuple[Offer, Version | None]]] = WeakKeyDictionary()
@@ -67,7 +77,16 @@ class Distributor:
     def parcel_for(self, peer: Peer, digest: bytes) -> Parcel | None:
         """A device can download only what it has been offered."""
         versions = (version for _, version in self._offered.get(peer, {}).values() if version)
-        return next((version.parcel for version in versions if version.edition.blob.digest == digest), None)
+        version = next((each for each in versions if each.edition.blob.digest == digest), None)
+        try:
+            return version.parcel if version else None
+        except OSError as error:
+            assert version
+            why = f"{error.filename} can't be read; restore it from a backup"
+            log.warning("%s", why)
+            state = State.PAUSED if version.row.state == State.RUNNING else version.row.state
+            self._store.releases.change(version.row, state=state, detail=why)
+            return None
 
     def note_installs(self, peer: Peer, check_in: CheckIn) -> None:
         for name, status in check_in.models.items():
@@ -102,5 +121,7 @@ class Distributor:
             self._rollouts.pop(stage).stop()
         for stage, versions in running.items():
             if stage not in self._rollouts:
-                self._rollouts[stage] = Rollout(versions, self._store, self._scheduler, self._signatory, now)
+                self._rollouts[stage] = Rollout(
+                    versions, self._store, self._scheduler, self._signatory, self._entropy, now
+                )
             self._rollouts[stage].step(list(self._switchboard.peers.values()), now)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
+from coordinator.privacy_settings import PrivacySettings
 from coordinator.release import Gate
 from coordinator.releases.catalogue import Version
 from coordinator.rounds.job import Job
@@ -16,10 +17,11 @@ from coordinator.rounds.round import Round, Script, TooFew
 from coordinator.rounds.sums import examples_in
 from coordinator.store.releases import Releases
 from coordinator.store.tables import GateRow
-from coordinator.task import CohortSettings, PrivacySettings
+from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadSum, Reason
-from edge_agent.core.masking.threshold import MIN_COHORT
+from edge_agent.core.masking.graph import MIN_COHORT
 from edge_agent.core.protocol.work import Comparison
+from edge_agent.core.randomness import Entropy
 from edge_agent.core.segments import ComparisonSums
 
 LARGEST_COHORT = 50
@@ -28,9 +30,15 @@ _PASSING_REASONS = (Reason.NOT_ELIGIBLE, Reason.COHORT_TOO_SMALL)
 
 class ComparisonJob(Job):
     def __init__(
-        self, current: Version, candidate: Version, gate: Gate, releases: Releases, signatory: Signatory
+        self,
+        current: Version,
+        candidate: Version,
+        gate: Gate,
+        releases: Releases,
+        signatory: Signatory,
+        entropy: Entropy,
     ) -> None:
-        super().__init__(CohortSettings(over_selection=1), signatory)
+        super().__init__(CohortSettings(over_selection=1), signatory, entropy)
         self._current, self._candidate, self._gate, self._releases = current, candidate, gate, releases
         self._stage = candidate.row.stage
         self._scored = releases.assigned(candidate.row.id, "scored")
@@ -48,6 +56,10 @@ class ComparisonJob(Job):
         self.cohort = replace(self.cohort, devices_per_round=size, min_devices=fewest)
         return self.done or (bool(self._scored) and (not own or len(fresh) < fewest))
 
+    def hopeless(self, fleet: int) -> bool:
+        """Whether so many have been unable to score that no cohort is left, with no scores to go by."""
+        return not self._scored and bool(self._unable) and fleet - len(self._unable) < MIN_COHORT
+
     def concerns(self, peer: Peer) -> bool:
         return self._candidate.targets(peer) and peer.id not in self._scored
 
@@ -62,10 +74,15 @@ class ComparisonJob(Job):
 
     def play(self, round_: Round) -> Script[None]:
         row, gate = self._candidate.row, self._gate
-        round_.offer(self._current.parcel, self._candidate.parcel)
         work = Comparison(gate.data, self._current.edition, self._candidate.edition, gate.loss)
         sums = self._sums(
-            round_, work, task=row.id, name=row.name, number=row.version, privacy=PrivacySettings()
+            round_,
+            work,
+            [self._current.parcel, self._candidate.parcel],
+            task=row.id,
+            name=row.name,
+            number=row.version,
+            privacy=PrivacySettings(),
         )
         try:
             total, scores = yield from sums.scores(len(ComparisonSums._fields))
@@ -79,7 +96,7 @@ class ComparisonJob(Job):
         except (TooFew, BadSum):
             round_.abandon()
             return
-        self._releases.add_gate(result, round_.members)
+        self._releases.add_gate(result, sums.contributors)
         self.done = True
 
 
@@ -101,7 +118,7 @@ def judge(gates: Sequence[GateRow], gate: Gate) -> str | None:
     scores, devices = pooled(gates), sum(row.devices for row in gates)
     beyond = f"on {devices} devices, beyond the tolerance of {gate.tolerance:.0%}"
     if scores.broken:
-        return f"it gives NaN or infinity on {scores.broken:.0f} of {devices} devices"
+        return f"it fails, or gives NaN or infinity, on {scores.broken:.0f} of {devices} devices"
     if scores.candidate_loss > scores.current_loss * (1 + gate.tolerance) + 1e-9:
         return f"its loss is {scores.candidate_loss:.4g} against {scores.current_loss:.4g} {beyond}"
     if scores.candidate_accuracy < scores.current_accuracy * (1 - gate.tolerance) - 1e-9:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from coordinator.compiler import inspect_model, with_weights
 from coordinator.release import Gate, ReleaseSettings
+from coordinator.releases.baseline import replaced_versions
 from coordinator.store.releases import edition_of
 from coordinator.store.store import Store
-from coordinator.store.tables import ReleaseRow, State
+from coordinator.store.tables import ReleaseRow
 from coordinator.store.tasks import settings_of
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.protocol.offers import require_name
@@ -30,6 +31,7 @@ def choose_gate(
     features: str | None,
     target: str | None,
     tolerance: float,
+    gate_timeout: float,
 ) -> Gate | None:
     """From the options of `release`. Those that are given win over the task's."""
     require(bool(features) == bool(target), "--features and --target go together.")
@@ -38,10 +40,13 @@ def choose_gate(
         settings = settings_of(store.tasks.named(task))
         spec = replace(settings.data, name=data or settings.data.name)
         return Gate(
-            DataSpec(spec.name, columns, target) if target else spec, loss or settings.model.loss, tolerance
+            DataSpec(spec.name, columns, target) if target else spec,
+            loss or settings.model.loss,
+            tolerance,
+            gate_timeout,
         )
     require(bool(data) == bool(loss) >= bool(target), "A gate needs both --data and --loss, or --task.")
-    return Gate(DataSpec(data, columns, target), loss, tolerance) if data and loss else None
+    return Gate(DataSpec(data, columns, target), loss, tolerance, gate_timeout) if data and loss else None
 
 
 def publish(
@@ -60,20 +65,23 @@ def publish(
             f"Some devices can't tell {name!r} from {other!r}. Use that name, or another.",
         )
     model, interface = inspect_model(source)
-    current = next((row for row in reversed(store.releases.all(name)) if row.state == State.FINISHED), None)
-    interfaces = [interface, *([edition_of(current).interface] if current else [])]
-    if current:
-        differences = "; ".join(interfaces[1].differences(interface))
+    replaced = replaced_versions(store, name, settings.labels)
+    for row in replaced:
+        before = edition_of(row).interface
+        differences = before.differences(interface)
+        if before.ending != interface.ending:
+            differences.append(f"its final activation is {interface.ending}, not {before.ending}")
         require(
             new_interface or not differences,
-            f"The model differs from version {current.version} of {name}: {differences}. "
+            f"The model differs from version {row.version} of {name}: {'; '.join(differences)}. "
             "Applications could break; add --new-interface if they are ready.",
         )
         require(
             ungated or settings.gate is not None,
-            f"Say how to compare it with version {current.version}: "
+            f"Say how to compare it with version {row.version}: "
             "give --data and --loss, or --task, or else --no-gate.",
         )
+    interfaces = [interface, *(edition_of(row).interface for row in replaced[:1])]
     if gate := settings.gate:
         for each in interfaces:
             each.check_scorable(gate.loss)
@@ -82,4 +90,6 @@ def publish(
                 f"The gate's data doesn't fit a model that takes {each.example_shape}. "
                 "Correct it, or use --no-gate.",
             )
-    return store.releases.add(name, model, interface, settings)
+    return store.releases.add(
+        name, model, interface, replace(settings, replaces=replaced[0].version if replaced else None)
+    )

@@ -11,10 +11,10 @@ from coordinator.releases.catalogue import Version
 from coordinator.releases.gate import ComparisonJob, judge
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.store.store import Store
-from coordinator.store.tables import State
+from coordinator.words import explain_obstacles, with_labels
 from edge_agent.core.errors import Reason
 from edge_agent.core.protocol.offers import DOWNLOAD_CONDITIONS
-from edge_agent.core.randomness import digest
+from edge_agent.core.randomness import Entropy, digest
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,16 @@ class Rollout:
         store: Store,
         scheduler: Scheduler,
         signatory: Signatory,
+        entropy: Entropy,
         now: float,
     ) -> None:
         self._version = version = versions[-1]
-        self._current = next((each for each in reversed(versions) if each.row.state == State.FINISHED), None)
+        self._current = next(
+            (each for each in versions if each.row.version == version.settings.replaces), None
+        )
         self._releases, self._scheduler, self._signatory = store.releases, scheduler, signatory
+        self._entropy = entropy
+        self._gate_ends = math.inf
         self._job: ComparisonJob | None = None
         self._gate_passed = not (version.settings.gate and self._current)
         self._quota_met_at: float | None = None
@@ -66,7 +71,7 @@ class Rollout:
         self._installed |= {peer.id for peer in targets if self._version.is_on(peer)}
         try:
             waiting_for = (
-                self._await_installs(targets, now) or self._await_gate(targets) or self._await_soak(now)
+                self._await_installs(targets, now) or self._await_gate(targets, now) or self._await_soak(now)
             )
         except _Halt as why:
             log.warning("%s version %d is rolled back: %s.", row.name, row.version, why)
@@ -101,7 +106,7 @@ class Rollout:
             return (
                 f"waiting for installs: {len(self._installed)} of {wanted + vanished}"
                 if wanted + vanished
-                else "waiting for a device that can download it"
+                else f"waiting for a device{with_labels(self._version.settings.labels)} that can download it"
             )
         return None
 
@@ -122,15 +127,26 @@ class Rollout:
             self._releases.assign(version.row.id, more)
             version.chosen.update(more)
 
-    def _await_gate(self, targets: Sequence[Peer]) -> str | None:
+    def _await_gate(self, targets: Sequence[Peer], now: float) -> str | None:
         gate, row = self._version.settings.gate, self._version.row
         if self._gate_passed or not gate or not self._current:
             return None
         if not self._job:
-            self._job = ComparisonJob(self._current, self._version, gate, self._releases, self._signatory)
+            self._job = ComparisonJob(
+                self._current, self._version, gate, self._releases, self._signatory, self._entropy
+            )
             self._scheduler.add(self._job)
+            self._gate_ends = now + gate.timeout
         if not self._job.settle(targets):
-            return f"gate: {self._job.detail}"
+            if self._job.hopeless(len(self._last_seen)) or (
+                now > self._gate_ends and not self._releases.gates(row.id)
+            ):
+                raise _Halt(
+                    "too few devices could score "
+                    f"it{explain_obstacles(self._job.sat_out) or f'; {self._job.detail}'}"
+                )
+            if now <= self._gate_ends:
+                return f"gate: {self._job.detail}"
         self.stop()
         if fault := judge(self._releases.gates(row.id), gate):
             raise _Halt(fault)
@@ -149,7 +165,7 @@ class Rollout:
 
     def _problem(self, peer: Peer) -> Reason | None:
         status = self._version.status_on(peer)
-        return status.problem if status.failed_sequence == self._version.row.sequence else None
+        return status.problem if status.failed_sequence >= self._version.row.sequence else None
 
     def _can_install(self, peer: Peer) -> bool:
         """A full disk or a metered link says nothing against the model."""

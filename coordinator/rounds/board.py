@@ -2,35 +2,38 @@
 
 from coordinator.fleet.signatory import Signatory
 from coordinator.rounds.scheduler import Scheduler
+from coordinator.rounds.task_job import TaskJob
 from coordinator.rounds.training import TrainingJob
+from coordinator.store.store import Store
 from coordinator.store.tables import State, TaskRow
-from coordinator.store.tasks import Tasks
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.randomness import Entropy
 
 
 class TaskBoard:
-    def __init__(self, tasks: Tasks, scheduler: Scheduler, signatory: Signatory, entropy: Entropy) -> None:
-        self._tasks, self._scheduler, self._signatory, self._entropy = tasks, scheduler, signatory, entropy
-        self._jobs: dict[str, TrainingJob] = {}
+    def __init__(self, store: Store, scheduler: Scheduler, signatory: Signatory, entropy: Entropy) -> None:
+        self._store, self._tasks = store, store.tasks
+        self._scheduler, self._signatory, self._entropy = scheduler, signatory, entropy
+        self._jobs: dict[str, TaskJob] = {}
 
-    def sync(self) -> None:
+    def sync(self, now: float) -> None:
         rows = {row.id: row for row in self._tasks.running()}
         for task_id in [task_id for task_id, job in self._jobs.items() if job.done or task_id not in rows]:
             job = self._jobs.pop(task_id)
             self._scheduler.remove(job)
             self._tasks.change(task_id, while_in=list(State), sat_out=job.sat_out)
         for row in rows.values():
-            self._follow(row)
+            self._follow(row, now)
 
-    def _follow(self, row: TaskRow) -> None:
+    def _follow(self, row: TaskRow, now: float) -> None:
         if not (job := self._jobs.get(row.id)):
             try:
-                job = self._jobs[row.id] = TrainingJob(row, self._tasks, self._signatory, self._entropy)
+                job = self._jobs[row.id] = TrainingJob(row, self._store, self._signatory, self._entropy)
             except (EdgefedError, OSError) as error:  # One task's damaged files mustn't stop the others.
                 self._tasks.change(row.id, while_in=[State.RUNNING], state=State.PAUSED, detail=str(error))
                 return
             self._scheduler.add(job)
         job.rounds = row.rounds
+        job.review(now)
         if (job.detail, job.sat_out) != (row.detail, row.sat_out):
             self._tasks.change(row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out)

@@ -1,24 +1,55 @@
-"""From an evaluation's sums to its figures."""
+"""An evaluation round, and its figures."""
 
 import math
 
-from coordinator.rounds.sums import examples_in
+from coordinator.rounds.noisy_sum import noisy_total
+from coordinator.rounds.round import Script
+from coordinator.rounds.sums import Sums, examples_in
 from coordinator.store.tables import EvaluationRow
-from edge_agent.core.compression.layout import Total
+from coordinator.task import Task
+from edge_agent.core.privacy import learning
+from edge_agent.core.randomness import Entropy
 from edge_agent.core.segments import EvaluationSums
 
 
-def summarise(total: Total, sums: EvaluationSums, *, classifies: bool) -> EvaluationRow:
-    examples = examples_in(total)
+def evaluate(sums: Sums, task: Task, entropy: Entropy) -> Script[EvaluationRow]:
+    row = (
+        yield from _under_noise(sums, task.privacy.loss_bound, entropy)
+        if sums.terms.noise
+        else _exactly(sums)
+    )
+    if task.model.loss == "mse":
+        row.accuracy = row.accuracy_spread = None
+    return row
 
-    def spread(values: float, squares: float) -> float:
-        return math.sqrt(max(squares / total.devices - (values / total.devices) ** 2, 0))
 
+def _exactly(sums: Sums) -> Script[EvaluationRow]:
+    total, values = yield from sums.scores(len(EvaluationSums._fields))
+    scores, examples, devices = EvaluationSums(*values), examples_in(total), total.devices
+    return EvaluationRow(
+        devices=devices,
+        examples=examples,
+        loss=scores.weighted_loss / examples,
+        loss_spread=_spread(scores.loss / devices, scores.squared_loss / devices),
+        accuracy=scores.weighted_accuracy / examples,
+        accuracy_spread=_spread(scores.accuracy / devices, scores.squared_accuracy / devices),
+    )
+
+
+def _under_noise(sums: Sums, loss_bound: float, entropy: Entropy) -> Script[EvaluationRow]:
+    yield from sums.work("scores")
+    total = yield from noisy_total(sums, learning.EVALUATION_MEASURES, entropy)
+    loss, squared_loss, accuracy, squared_accuracy = learning.mean_shares(
+        total.counts[learning.SCORES], total.devices
+    )
     return EvaluationRow(
         devices=total.devices,
-        examples=examples,
-        loss=sums.weighted_loss / examples,
-        loss_spread=spread(sums.loss, sums.squared_loss),
-        accuracy=sums.weighted_accuracy / examples if classifies else None,
-        accuracy_spread=spread(sums.accuracy, sums.squared_accuracy) if classifies else None,
+        loss=loss * loss_bound,
+        loss_spread=_spread(loss, squared_loss) * loss_bound,
+        accuracy=accuracy,
+        accuracy_spread=_spread(accuracy, squared_accuracy),
     )
+
+
+def _spread(mean: float, mean_square: float) -> float:
+    return math.sqrt(max(mean_square - mean**2, 0))

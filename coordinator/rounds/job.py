@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
+from coordinator.privacy_settings import PrivacySettings
 from coordinator.rounds.round import Round, Script
+from coordinator.rounds.spending import Spending
 from coordinator.rounds.sums import Sums
-from coordinator.task import CohortSettings, PrivacySettings
+from coordinator.task import CohortSettings
 from edge_agent.core.errors import Reason
+from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import Terms
 from edge_agent.core.protocol.work import Work
+from edge_agent.core.randomness import SEED_BYTES, Entropy
 
 FIRST_REST, LONGEST_REST = 10.0, 600.0
 """A device that sits out isn't asked again for a while, and for longer each time."""
@@ -28,8 +32,8 @@ class _Refusal:
 
 
 class Job(ABC):
-    def __init__(self, cohort: CohortSettings, signatory: Signatory) -> None:
-        self.cohort, self._signatory = cohort, signatory
+    def __init__(self, cohort: CohortSettings, signatory: Signatory, entropy: Entropy) -> None:
+        self.cohort, self._signatory, self._entropy = cohort, signatory, entropy
         self.round: Round | None = None
         self.done = False
         self.waiting_for = "waiting for devices"
@@ -41,6 +45,10 @@ class Job(ABC):
     @abstractmethod
     def play(self, round_: Round) -> Script[None]:
         """One attempt at the next round."""
+
+    def fail(self, error: Exception) -> None:
+        """A round has raised. Unless this does otherwise, it is tried again."""
+        self.waiting_for = f"failing: {error}"
 
     def concerns(self, peer: Peer) -> bool:
         return peer.labels.issuperset(self.cohort.labels)
@@ -73,8 +81,21 @@ class Job(ABC):
         )
         self._refusals[peer.id] = _Refusal(peer, reason, rest, now + rest)
 
+    def note_contributors(self, round_: Round) -> None:
+        for device in round_.members:
+            self._refusals.pop(device, None)
+
     def _sums(
-        self, round_: Round, work: Work, *, task: str, name: str, number: int, privacy: PrivacySettings
+        self,
+        round_: Round,
+        work: Work,
+        parcels: list[Parcel],
+        *,
+        task: str,
+        name: str,
+        number: int,
+        privacy: PrivacySettings,
+        spending: Spending | None = None,
     ) -> Sums:
         terms = Terms(
             protocol=PROTOCOL_VERSION,
@@ -85,11 +106,15 @@ class Job(ABC):
             ticket=round_.ticket,
             max_devices=self.cohort.devices_per_round,
             masking=privacy.masking,
-            dropout=privacy.dropout,
+            assumed=privacy.assumed,
             work=work,
+            noise=spending.noise if spending else None,
+            key=self._entropy(SEED_BYTES),
         )
-        return Sums(round_, self._signatory.sign(terms), self._signatory.trust)
-
-    def note_contributors(self, round_: Round) -> None:
-        for device in round_.members:
-            self._refusals.pop(device, None)
+        round_.publisher.offer(terms, parcels)
+        return Sums(
+            round_,
+            self._signatory.sign(terms),
+            self._signatory,
+            spending.charge if spending else lambda _: None,
+        )

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
+from coordinator.rounds.publisher import Publisher
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadMessage, Reason
-from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.messages import Decline, Dismiss, Reply, Request, RoundRequest
 
 Result = TypeVar("Result")
@@ -56,16 +56,19 @@ class Round:
     ) -> None:
         self.epoch, self.ticket, self.cohort = epoch, ticket, cohort
         self.members: dict[str, Peer] = {}
-        self.parcels: dict[bytes, Parcel] = {}
-        """What members may download, by digest."""
+        self.publisher = Publisher(switchboard)
         self.over = False
-        self.deadline = -math.inf
+        self._watch_at = -math.inf
         self._switchboard, self._recruit, self._on_decline = switchboard, recruit, on_decline
         self._pending: dict[str, Peer] = {}
         self._answers = 0
         self._bytes_up = self._bytes_down = 0
         for peer in peers:
             self._add(peer)
+
+    @property
+    def deadline(self) -> float:
+        return min(self._watch_at, self.publisher.deadline)
 
     @property
     def traffic(self) -> tuple[int, int]:
@@ -81,9 +84,6 @@ class Round:
         wanted = min(self._ask.enough, self._answers + len(self._pending))
         return f"waiting for {self._ask.what}: {self._answers} of {wanted} (needs {self._ask.quorum})"
 
-    def offer(self, *parcels: Parcel) -> None:
-        self.parcels = {parcel.blob.digest: parcel for parcel in parcels}
-
     def start(self, script: Script[None], now: float) -> None:
         self._script = script
         self._open(next(script), now)
@@ -92,11 +92,7 @@ class Round:
         if isinstance(reply, Decline):
             self._on_decline(peer, reply.reason, now)
             self._lose(peer, dismiss=False)
-        elif (
-            peer.id in self._pending
-            and isinstance(reply, self._ask.reply)
-            and self._answers < self._ask.enough
-        ):
+        elif peer.id in self._pending and isinstance(reply, self._ask.reply):
             try:
                 self._ask.take(peer, reply)
             except BadMessage:
@@ -109,8 +105,9 @@ class Round:
     def poll(self, now: float) -> None:
         for peer in [peer for peer in self.members.values() if peer.gone]:
             self._lose(peer)
-        if now >= self.deadline:
+        if now >= self._watch_at:
             self._watch(now)
+        self.publisher.poll(self._pending.keys(), now)
         while not self.over and (
             not self._pending or self._answers >= self._ask.enough or now >= self._closes_at
         ):
@@ -125,7 +122,7 @@ class Round:
         self._ask, self._answers = ask, 0
         self._closes_at = now + ask.timeout
         self._asked_at = dict.fromkeys(self.members, now)
-        self.deadline = min(self._closes_at, now + WATCH_SECONDS)
+        self._watch_at = min(self._closes_at, now + WATCH_SECONDS)
         for peer in self.members.values():
             self._request(peer)
 
@@ -138,6 +135,8 @@ class Round:
             if now - peer.session.stream.last_heard > self.cohort.reply_timeout / 2:
                 peer.silent_since = now
             self._remove(peer)
+        while len(self.members) > self._ask.enough:  # Of those that came together, the first invited stay.
+            self._remove(next(reversed(self.members.values())))
         try:
             if self._answers >= self._ask.quorum:
                 self._open(next(self._script), now)
@@ -156,7 +155,7 @@ class Round:
                 self._lose(peer)
             elif silence >= self.cohort.reply_timeout / 3:
                 self._switchboard.probe(peer, now)
-        self.deadline = min(self._closes_at, now + min(WATCH_SECONDS, self.cohort.reply_timeout / 3))
+        self._watch_at = min(self._closes_at, now + min(WATCH_SECONDS, self.cohort.reply_timeout / 3))
 
     def _lose(self, peer: Peer, *, dismiss: bool = True) -> None:
         self._remove(peer, dismiss=dismiss)

@@ -1,7 +1,10 @@
 """Decides which job starts a round, when, and with which devices."""
 
+import logging
 import math
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from random import Random
 
@@ -9,8 +12,11 @@ from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
 from coordinator.rounds.job import Job
 from coordinator.rounds.round import Round
-from coordinator.words import explain_obstacles
+from coordinator.words import explain_obstacles, with_labels
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.randomness import Entropy
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 """Keeps a round that fails at once from spinning."""
@@ -52,7 +58,7 @@ class Scheduler:
     def poll(self, now: float) -> None:
         for job in self.jobs:
             if job.round:
-                job.round.poll(now)
+                self._guarded(job, partial(job.round.poll, now))
                 if job.round.over:
                     job.not_before = now if job.round.members else now + RETRY_SECONDS
                     job.round = None
@@ -77,9 +83,8 @@ class Scheduler:
         if now < gathered_at:
             counts = Counter(obstacle for found in obstacles.values() for obstacle in found)
             wanted = cohort.min_devices if gathered_at == math.inf else cohort.devices_per_round
-            job.waiting_for = (
-                f"waiting for devices: {len(able)} of {wanted} eligible{explain_obstacles(counts)}"
-            )
+            have = f"{len(able)} of {wanted} eligible{explain_obstacles(counts)}"
+            job.waiting_for = f"waiting for devices{with_labels(cohort.labels)}: {have}"
             return
         free = [peer for peer in able if self._is_free(peer)]
         if now < job.not_before:
@@ -114,9 +119,19 @@ class Scheduler:
             recruit=recruit,
             on_decline=job.note_refusal,
         )
-        job.round.start(job.play(job.round), now)
+        self._guarded(job, partial(job.round.start, job.play(job.round), now))
         self.jobs.remove(job)
         self.jobs.append(job)
+
+    def _guarded(self, job: Job, step: Callable[[], None]) -> None:
+        """A full disk, a lost file or a fault in one job mustn't stop the others."""
+        try:
+            step()
+        except Exception as error:
+            log.error("A round failed: %s", error, exc_info=not isinstance(error, OSError | EdgefedError))
+            assert job.round
+            job.round.abandon()
+            job.fail(error)
 
     def _is_free(self, peer: Peer) -> bool:
         return peer.id not in self._claimed and not self.round_of(peer)

@@ -5,52 +5,68 @@ import time
 
 import numpy as np
 
+from coordinator.compression.downlink import Downlink
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
-from coordinator.rounds.evaluation import summarise
-from coordinator.rounds.job import Job
+from coordinator.rounds.averaging import Average, WeightedAveraging
+from coordinator.rounds.evaluation import evaluate
+from coordinator.rounds.private_averaging import PrivateAveraging
 from coordinator.rounds.round import Round, Script, TooFew
-from coordinator.rounds.scales import Scales
-from coordinator.rounds.sums import Sums, examples_in
-from coordinator.store.tables import RoundRow, State, TaskRow
-from coordinator.store.tasks import Tasks, settings_of
+from coordinator.rounds.task_job import TaskJob
+from coordinator.store.store import Store
+from coordinator.store.tables import RoundRow, TaskRow
+from coordinator.store.tasks import settings_of
 from coordinator.strategies import fedavg
-from edge_agent.core.compression.download import weights_to_bytes
-from edge_agent.core.compression.exact import WideRange
-from edge_agent.core.compression.layout import Codec, Layout, Total
 from edge_agent.core.errors import BadSum, Reason
-from edge_agent.core.plan import Weights
 from edge_agent.core.protocol.blobs import Parcel
-from edge_agent.core.protocol.work import Evaluation, Training, Work
+from edge_agent.core.protocol.work import Evaluation, Training
 from edge_agent.core.randomness import Entropy
-from edge_agent.core.segments import EXAMPLES, LOSS, SQUARED_NORMS, EvaluationSums
 
 log = logging.getLogger(__name__)
 
 MAX_DISCARDS = 3
 
 
-class TrainingJob(Job):
-    def __init__(self, row: TaskRow, tasks: Tasks, signatory: Signatory, entropy: Entropy) -> None:
-        self.task = settings_of(row)
-        super().__init__(self.task.training, signatory)
-        self.id, self.rounds = row.id, row.rounds
-        self._tasks = tasks
-        self._began: float | None
-        plan = tasks.plan(row.id)
-        self._plan = Parcel.of(plan.to_bytes())
-        self._scales = Scales(plan.shapes, compress=self.task.compression.name != "none", entropy=entropy)
-        applied, weights = tasks.weights(row.id)
-        self._evaluated = max(
-            (each.round for each in tasks.evaluations(row.id, after=applied - 1)), default=0
+class TrainingJob(TaskJob):
+    def __init__(self, row: TaskRow, store: Store, signatory: Signatory, entropy: Entropy) -> None:
+        self.task = task = settings_of(row)
+        super().__init__(
+            row, store, signatory, entropy, cohort=task.cohort, privacy=task.privacy, noise=task.noise
         )
-        self._begin(applied + 1, weights, weights_to_bytes(weights))
+        plan = self._tasks.plan(row.id)
+        self._applied, self._weights = self._tasks.weights(row.id)
+        self._plan = Parcel.of(plan.to_bytes())
+        self._downlink = Downlink(plan, self._weights, exact=task.compression.name == "none")
+        clip = next((last.clip for last in self._tasks.rounds(row.id, after=self._applied - 1)), None)
+        self._averaging = (
+            PrivateAveraging(task, plan, entropy, clip=clip)
+            if task.noise
+            else WeightedAveraging(task, plan, entropy)
+        )
+        self._evaluated = max(
+            (each.round for each in self._tasks.evaluations(row.id, after=self._applied - 1)), default=0
+        )
+        self._attempts: list[tuple[Round, float]] = []
+        self._discards = 0
         self._finish_if_due()
 
     def play(self, round_: Round) -> Script[None]:
-        round_.offer(self._plan, self._parcel)
         yield from self._evaluate(round_) if self._evaluation_due else self._train(round_)
         self._finish_if_due()
+
+    def review(self, now: float) -> None:
+        """Ends the task once too few of the fleet's devices, online or not, have any budget left."""
+        if self._spending and not self.round and self.short_since is not None:
+            spent = self._spending.exhausted + self.sat_out.get(Reason.NO_BUDGET, 0)
+            left = (
+                self._store.devices.count_with(self.cohort.labels)
+                - self._spending.exhausted
+                - sum(self.sat_out.values())
+            )
+            if spent and left < self.cohort.min_devices:
+                why = f"stopped after {self._applied} rounds: {spent} devices have no privacy budget left"
+                self._tasks.finish(self.id, self.sat_out, early=why)
+                self.done = True
 
     def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
         if not self._evaluation_due:  # Too few rows to hold any out doesn't stop a device from training.
@@ -58,107 +74,90 @@ class TrainingJob(Job):
 
     @property
     def _evaluation_due(self) -> bool:
-        applied = self._number - 1
-        scheduled = applied % self.task.evaluation.every == 0 or applied >= self.rounds
-        return bool(self.task.data.holdout) and scheduled and applied > self._evaluated
+        scheduled = self._applied % self.task.evaluation.every == 0 or self._applied >= self.rounds
+        return bool(self.task.data.holdout) and scheduled and self._applied > self._evaluated
+
+    @property
+    def _parcels(self) -> list[Parcel]:
+        return [self._plan, *self._downlink.parcels]
 
     def _finish_if_due(self) -> None:
-        if self._number > self.rounds and not self._evaluation_due:
+        if self._applied >= self.rounds and not self._evaluation_due:
             self._tasks.finish(self.id, self.sat_out)
             self.done = True
 
-    def _begin(self, number: int, weights: Weights, packed_weights: bytes) -> None:
-        self._number, self._weights, self._parcel = number, weights, Parcel.of(packed_weights)
-        self._attempts: list[Round] = []
-        self._began, self._discards = None, 0
-
-    def _sums_for(self, round_: Round, work: Work, number: int) -> Sums:
-        return self._sums(
-            round_, work, task=self.id, name=self.task.name, number=number, privacy=self.task.privacy
-        )
-
     def _evaluate(self, round_: Round) -> Script[None]:
         """It gets one attempt: devices answer it only once, and training shouldn't wait for it."""
-        applied, work = self._number - 1, Evaluation(self.task.data, self._plan.blob, self._parcel.blob)
+        work = Evaluation(self.task.data, self._plan.blob, self._downlink.source, self._privacy.loss_bound)
         try:
-            total, sums = yield from self._sums_for(round_, work, applied).scores(len(EvaluationSums._fields))
-            row = summarise(total, EvaluationSums(*sums), classifies=self.task.model.loss != "mse")
-            row.task, row.round, (row.bytes_up, row.bytes_down) = self.id, applied, round_.traffic
+            row = yield from evaluate(
+                self._task_sums(round_, work, self._applied, self._parcels), self.task, self._entropy
+            )
+            row.task, row.round, (row.bytes_up, row.bytes_down) = self.id, self._applied, round_.traffic
             self._tasks.add_evaluation(row)
         except (TooFew, BadSum) as problem:
-            log.warning("%s, round %d is not evaluated: %s.", self.task.name, applied, problem)
+            log.warning("%s, round %d is not evaluated: %s.", self.name, self._applied, problem)
             round_.abandon()
-        self._evaluated = applied
+        self._evaluated = self._applied
 
     def _train(self, round_: Round) -> Script[None]:
-        self._attempts.append(round_)
-        self._began = self._began or time.perf_counter()
-        training = self.task.training
-        rate = training.rate_at(min(self._number, training.rounds), training.rounds)
-        work = Training(self.task.data, self._plan.blob, self._parcel.blob, training.epochs, rate)
-        sums = self._sums_for(round_, work, self._number)
+        self._attempts.append((round_, time.perf_counter()))
+        training, number = self.task.training, self._applied + 1
+        rate = training.rate_at(min(number, training.rounds), training.rounds)
+        work = Training(
+            self.task.data,
+            self._plan.blob,
+            self._downlink.source,
+            self._privacy.loss_bound,
+            training.epochs,
+            rate,
+            **self._averaging.prepare(),
+        )
+        sums = self._task_sums(round_, work, number, self._parcels)
         try:
             yield from sums.work("trained models")
-            total, weights = yield from self._average(sums, round_)
-            self._commit(total, weights)
+            self._apply((yield from self._averaging.average(sums)))
             self.note_contributors(round_)
         except TooFew as shortfall:
-            log.warning("%s, round %d starts again: %s.", self.task.name, self._number, shortfall)
+            log.warning("%s, round %d starts again: %s.", self.name, number, shortfall)
             round_.abandon()
         except BadSum as fault:
+            log.warning("%s, round %d is discarded: %s.", self.name, number, fault)
             round_.abandon()
-            self._discard(fault)
+            self._averaging.back_off()
+            self._discards += 1
+            if self._discards >= MAX_DISCARDS:
+                self._pause(f"{MAX_DISCARDS} sums in a row were discarded ({fault}); a device may be faulty")
 
-    def _average(self, sums: Sums, round_: Round) -> Script[tuple[Total, Weights]]:
-        count: dict[str, Codec] = {EXAMPLES: WideRange(1)}
-        norms: dict[str, Codec] = {SQUARED_NORMS: WideRange(len(self._weights))}
-        bounds = None
-        if not self._scales.predictable:
-            bounds, norms = self._bounds((yield from sums.total(Layout(count | norms)))), {}
-        updates = self._scales.codecs(len(round_.members), bounds)
-        total = yield from sums.total(Layout(count | norms | {LOSS: WideRange(1)} | updates))
-        summed = self._scales.decode(total, bounds or self._bounds(total))
-        weights = fedavg.step(self._weights, summed, examples_in(total))
+    def _apply(self, average: Average) -> None:
+        weights = fedavg.step(self._weights, average.update)
         if not all(np.isfinite(tensor).all() for tensor in weights.values()):
             raise BadSum("the model would hold NaN or infinity")
-        return total, weights
-
-    def _bounds(self, total: Total) -> dict[str, float]:
-        return self._scales.bounds(examples_in(total), total.decode(SQUARED_NORMS))
-
-    def _commit(self, total: Total, weights: Weights) -> None:
-        bytes_up, bytes_down = map(sum, zip(*(attempt.traffic for attempt in self._attempts), strict=True))
+        bytes_up, bytes_down = map(sum, zip(*(attempt.traffic for attempt, _ in self._attempts), strict=True))
         row = RoundRow(
             task=self.id,
-            round=self._number,
+            round=self._applied + 1,
             finished=time.time(),
-            devices=total.devices,
-            examples=examples_in(total),
-            seconds=time.perf_counter() - (self._began or 0),
-            loss=float(total.decode(LOSS)[0]) / examples_in(total),
+            devices=average.devices,
+            examples=average.examples,
+            seconds=time.perf_counter() - self._attempts[0][1],
+            loss=average.loss,
             bytes_up=bytes_up,
             bytes_down=bytes_down,
             attempts=len(self._attempts),
+            epsilon=self._spending.epsilon if self._spending else None,
+            clip=average.clip,
         )
-        packed = weights_to_bytes(weights)
-        committed = self._tasks.commit_round(row, packed)
-        self.done = not committed
-        if committed:
-            log.info(
-                "%s, round %d of %d: %d devices, loss %.4g.",
-                self.task.name,
-                row.round,
-                self.rounds,
-                row.devices,
-                row.loss,
-            )
-            self._begin(self._number + 1, weights, packed)
-
-    def _discard(self, fault: BadSum) -> None:
-        log.warning("%s, round %d is discarded: %s.", self.task.name, self._number, fault)
-        self._scales.back_off()
-        self._discards += 1
-        if self._discards >= MAX_DISCARDS:
-            why = f"{MAX_DISCARDS} sums in a row were discarded ({fault}); a device may be faulty"
-            self._tasks.change(self.id, while_in=[State.RUNNING], state=State.PAUSED, detail=why)
+        if not self._tasks.commit_round(row, weights):
             self.done = True
+            return
+        log.info(
+            "%s, round %d of %d: %d devices, loss %.4g.",
+            self.name,
+            row.round,
+            self.rounds,
+            row.devices,
+            row.loss,
+        )
+        self._applied, self._weights, self._attempts, self._discards = row.round, weights, [], 0
+        self._downlink.advance(weights)

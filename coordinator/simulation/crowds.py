@@ -42,12 +42,21 @@ class Blueprint:
     data: Path
     trust: Trust
     policy: Policy
+    skips_crypto: bool = False
 
     def equip(self, bench: Bench) -> Equipment:
         workshop = Workshop(Datasets(self.data), self.policy, Always(), bench, run_at_once)
         entropy = seeded(derive_key(self.secret, "entropy"))
         notify = partial(_report_sitting_out, self.data.name, set())
-        return Equipment(SigningKey(self.secret), self.trust, workshop, Ledger(None), entropy, notify)
+        return Equipment(
+            SigningKey(self.secret),
+            self.trust,
+            workshop,
+            Ledger(None),
+            entropy,
+            notify,
+            skips_crypto=self.skips_crypto,
+        )
 
 
 def _report_sitting_out(device: str, reported: set[str], event: Event) -> None:
@@ -91,7 +100,9 @@ class ParallelCrowd:
     def step(self, packets: list[Addressed], now: float) -> list[Addressed]:
         def for_shard(shard: int) -> list[Addressed]:
             return [
-                packet for packet in packets if packet[0] == EVERYONE or self._shards.get(packet[0]) == shard
+                packet
+                for packet in packets
+                if packet[0].startswith(EVERYONE) or self._shards.get(packet[0]) == shard
             ]
 
         try:

@@ -22,7 +22,7 @@ def device_folders(data: Path, task: Task) -> list[Path]:
     folders = sorted(
         path for path in data.absolute().iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
     )
-    fewest = task.training.min_devices
+    fewest = task.cohort.min_devices
     require(
         len(folders) >= fewest,
         f"{data} has {len(folders)} device folders, and a round needs at least {fewest} devices "
@@ -38,6 +38,9 @@ def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
     policy = Policy(
         require_masking=task.privacy.masking,
         min_cohort=1,
+        colluders=task.privacy.colluders,
+        epsilon=unlimited,
+        allow_exact=True,
         max_memory_mb=unlimited,
         max_minutes=unlimited,
         max_download_mb=unlimited,
@@ -45,7 +48,7 @@ def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
     return make_token(
         home.fleet(),
         home.authority_key(),
-        InvitationTerms(devices, time.time() + 86_400, task.training.labels),
+        InvitationTerms(devices, time.time() + 86_400, task.cohort.labels),
         policy,
         entropy,
     )
@@ -54,10 +57,10 @@ def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
 def require_enough_left(row: TaskRow, task: Task, devices: int) -> None:
     """A real fleet would wait for more devices. Here none will come."""
     left = devices - sum(row.sat_out.values())
-    if left < task.training.min_devices:
+    if left < task.cohort.min_devices:
         cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
         raise EdgefedError(
-            f"Round {row.round + 1} needs {task.training.min_devices} devices, and {max(left, 0)} can "
+            f"Round {row.round + 1} needs {task.cohort.min_devices} devices, and {max(left, 0)} can "
             "take part"
             f"{explain_obstacles(row.sat_out)}. {cure}".strip()
         )

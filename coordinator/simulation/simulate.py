@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,7 +26,13 @@ from edge_agent.transport.memory import MemoryNetwork
 
 
 def simulate(
-    submission: Submission, data: Path, out: Path, *, seed: int, workers: int | None = None
+    submission: Submission,
+    data: Path,
+    out: Path,
+    *,
+    seed: int,
+    workers: int | None = None,
+    skip_crypto: bool = False,
 ) -> dict[str, Any]:
     """The same `seed` gives the same model, whatever the number of `workers`."""
     task, entropy = submission.task, seeded(digest("simulation", str(seed)))
@@ -35,12 +42,15 @@ def simulate(
         home = Home(Path(scratch))
         home.create(choose_broker(), entropy)
         with Store(home.path) as store:
-            blueprints = enrol_simulated(home, store, task, folders, entropy)
+            blueprints = [
+                replace(each, skips_crypto=skip_crypto)
+                for each in enrol_simulated(home, store, task, folders, entropy)
+            ]
             task_id = submission.store(store)
             with ParallelCrowd(blueprints, min(workers or _cores(), len(folders))) as crowd:
                 try:
                     _run(
-                        MemoryNetwork(Coordinator(home, store, entropy), crowd),
+                        MemoryNetwork(Coordinator(home, store, entropy, skip_crypto=skip_crypto), crowd),
                         store,
                         task_id,
                         task,
@@ -58,11 +68,12 @@ def enrol_simulated(
 ) -> list[Blueprint]:
     token, key = token_for(home, task, len(folders), entropy), home.coordinator_key()
     blueprints = [Blueprint(entropy(KEY_BYTES), folder, token.trust, token.policy) for folder in folders]
-    for blueprint in blueprints:
-        application = endorse(
-            SigningKey(blueprint.secret).public, token.invitation, SigningKey(token.secret), token.trust
-        )
-        store.devices.admit(countersign(application, key), token.terms)
+    invitation = SigningKey(token.secret)
+    applications = (
+        endorse(SigningKey(each.secret).public, token.invitation, invitation, token.trust)
+        for each in blueprints
+    )
+    store.devices.admit_all([countersign(application, key) for application in applications], token.terms)
     return blueprints
 
 

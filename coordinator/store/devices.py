@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, func, insert, select, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.store.tables import DeviceRow, InvitationRow
@@ -56,6 +56,16 @@ class Devices:
             row.invitation, row.certificate, row.labels = invitation.id, pack(certificate), invitation.labels
             row.revision = _latest_revision(session) + 1
             session.add(row)
+
+    def admit_all(self, certificates: Sequence[Certificate], terms: InvitationTerms) -> None:
+        """For a simulation: new devices of one invitation, in one transaction."""
+        with self._sessions.begin() as session:
+            invitation = _invitation(session, certificates[0].application.invitation.id, terms)
+            common = {"invitation": invitation.id, "labels": invitation.labels, "enrolled": time.time()}
+            rows = [
+                common | {"id": each.application.device, "certificate": pack(each)} for each in certificates
+            ]
+            session.execute(insert(DeviceRow), rows)
 
     def get(self, device: str) -> DeviceRow | None:
         with self._sessions() as session:
@@ -112,6 +122,17 @@ class Devices:
         """Among those that aren't revoked."""
         with self._sessions() as session:
             return session.scalar(select(func.count()).where(DeviceRow.revoked.is_(None), *conditions)) or 0
+
+    def count_with(self, labels: Iterable[str]) -> int:
+        if not (wanted := set(labels)):
+            return self.count()
+        with self._sessions() as session:
+            return sum(
+                map(
+                    wanted.issubset,
+                    session.scalars(select(DeviceRow.labels).where(DeviceRow.revoked.is_(None))),
+                )
+            )
 
     def count_models(self) -> Counter[tuple[str, int]]:
         """How many devices have each name and version."""

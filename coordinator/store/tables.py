@@ -94,12 +94,25 @@ class RoundRow(Row):
     round: Mapped[int] = mapped_column(primary_key=True)
     finished: Mapped[float]
     devices: Mapped[int]
-    examples: Mapped[int]
+    examples: Mapped[int | None]
+    """Under noise, devices don't say."""
     seconds: Mapped[float]
     loss: Mapped[float]
     bytes_up: Mapped[int]
     bytes_down: Mapped[int]
     attempts: Mapped[int]
+    epsilon: Mapped[float | None]
+    """Of the device that has given the task the most."""
+    clip: Mapped[float | None]
+    """The clip that the next round will use."""
+
+
+class SpendRow(Row):
+    __tablename__ = "spends"
+
+    task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    device: Mapped[str] = mapped_column(primary_key=True)
+    uploads: Mapped[int]
 
 
 class EvaluationRow(Row):
@@ -110,7 +123,7 @@ class EvaluationRow(Row):
     task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
     round: Mapped[int] = mapped_column(primary_key=True)
     devices: Mapped[int]
-    examples: Mapped[int]
+    examples: Mapped[int | None]
     loss: Mapped[float]
     loss_spread: Mapped[float]
     accuracy: Mapped[float | None]

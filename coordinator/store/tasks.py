@@ -3,6 +3,7 @@
 A round's weights reach the disk before its row does, so the round that a task row names always has its file.
 """
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -10,12 +11,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from sqlalchemy import case, select, update
+import numpy as np
+from sqlalchemy import case, insert, select, true, update
 from sqlalchemy.orm import Session, sessionmaker
 
-from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
+from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
 from coordinator.task import Task
-from edge_agent.core.compression.download import weights_from_bytes, weights_to_bytes
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.plan import Plan, Weights
 from edge_agent.core.records import converter
@@ -47,7 +48,7 @@ class Tasks:
             (self._folder / task_id).mkdir(parents=True)
             write_atomically(self._folder / task_id / "model.onnx", model)
             write_atomically(self._folder / task_id / "plan", plan.to_bytes())
-            write_atomically(self._weights_file(task_id, 0), weights_to_bytes(weights))
+            write_atomically(self._weights_file(task_id, 0), _to_bytes(weights))
             session.add(
                 TaskRow(
                     id=task_id,
@@ -94,9 +95,9 @@ class Tasks:
             query = update(TaskRow).where(TaskRow.id == task_id, TaskRow.state.in_(while_in))
             return session.connection().execute(query.values(**values)).rowcount > 0
 
-    def commit_round(self, row: RoundRow, packed_weights: bytes) -> bool:
+    def commit_round(self, row: RoundRow, weights: Weights) -> bool:
         """Returns False, and stores nothing, if the task has been paused or cancelled meanwhile."""
-        write_atomically(self._weights_file(row.task, row.round), packed_weights)
+        write_atomically(self._weights_file(row.task, row.round), _to_bytes(weights))
         advance = (
             update(TaskRow)
             .where(TaskRow.id == row.task, TaskRow.state == State.RUNNING, TaskRow.round == row.round - 1)
@@ -117,13 +118,28 @@ class Tasks:
         require(extended, f"{task.name} was cancelled. Submit it again.")
         return self.get(task.id).rounds
 
-    def finish(self, task_id: str, sat_out: dict[str, int]) -> None:
-        """Does nothing if the task has been extended meanwhile."""
+    def finish(self, task_id: str, sat_out: dict[str, int], *, early: str = "") -> None:
+        """Does nothing if the task was extended meanwhile, unless there is a reason to end it `early`."""
         with self._sessions.begin() as session:
             query = update(TaskRow).where(
-                TaskRow.id == task_id, TaskRow.state == State.RUNNING, TaskRow.round >= TaskRow.rounds
+                TaskRow.id == task_id,
+                TaskRow.state == State.RUNNING,
+                true() if early else TaskRow.round >= TaskRow.rounds,
             )
-            session.execute(query.values(state=State.FINISHED, detail="", sat_out=sat_out))
+            session.execute(query.values(state=State.FINISHED, detail=early, sat_out=sat_out))
+
+    def spends(self, task_id: str) -> dict[str, int]:
+        """How many uploads under noise each device has been asked for."""
+        with self._sessions() as session:
+            query = select(SpendRow.device, SpendRow.uploads).filter_by(task=task_id)
+            return dict(session.execute(query).all())
+
+    def record_spends(self, task_id: str, uploads: dict[str, int]) -> None:
+        rows = [{"task": task_id, "device": device, "uploads": count} for device, count in uploads.items()]
+        with self._sessions.begin() as session:
+            session.execute(update(SpendRow), [row for row in rows if row["uploads"] != 1])
+            if first := [row for row in rows if row["uploads"] == 1]:
+                session.execute(insert(SpendRow), first)
 
     def add_evaluation(self, row: EvaluationRow) -> None:
         with self._sessions.begin() as session:
@@ -145,9 +161,22 @@ class Tasks:
         shapes, tried = self.plan(task_id).shapes, None
         while (latest := self.get(task_id).round) != tried:
             with suppress(FileNotFoundError):
-                return latest, weights_from_bytes(self._weights_file(task_id, latest).read_bytes(), shapes)
+                return latest, _from_bytes(self._weights_file(task_id, latest).read_bytes(), shapes)
             tried = latest
         raise EdgefedError(f"{self._weights_file(task_id, latest)} is missing. Restore it from a backup.")
 
     def _weights_file(self, task_id: str, round_: int) -> Path:
         return self._folder / task_id / f"weights-{round_}"
+
+
+def _to_bytes(weights: Weights) -> bytes:
+    return b"".join(np.ascontiguousarray(tensor, "<f4").data for tensor in weights.values())
+
+
+def _from_bytes(data: bytes, shapes: dict[str, tuple[int, ...]]) -> Weights:
+    sizes = [math.prod(shape) for shape in shapes.values()]
+    require(len(data) == 4 * sum(sizes), "A task's weights file is damaged. Restore it from a backup.")
+    tensors = np.split(np.frombuffer(data, "<f4"), np.cumsum(sizes)[:-1])
+    return {
+        name: tensor.reshape(shape) for (name, shape), tensor in zip(shapes.items(), tensors, strict=True)
+    }

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     NOT_ELIGIBLE = "not_eligible"
     NO_RESOURCES = "no_resources"
     POLICY = "policy"
+    NO_BUDGET = "no_budget"
     COHORT_TOO_SMALL = "cohort_too_small"
     STALE_ROUND = "stale_round"
     ALREADY_ANSWERED = "already_answered"

@@ -1,6 +1,7 @@
 """TOML that people write, to dataclasses, with errors that name the file, the key and the cure.
 
-A dataclass checks its own ranges in `__post_init__` by calling `require`.
+A dataclass checks its own ranges in `__post_init__` by calling `require`. Its `refused`, if it has one, gives
+the reason for each key that people may expect and that is left out on purpose.
 """
 
 import tomllib
@@ -61,7 +62,8 @@ def _problems(error: Exception, path: tuple[str, ...]) -> Iterator[str]:
         if isinstance(cause, ForbiddenExtraKeysError):
             known = [field.name for field in fields(error.cl)]
             for unknown in sorted(cause.extra_fields):
-                yield f"{section}there is no key `{unknown}`. {suggest(unknown, known)}"
+                cure = getattr(error.cl, "refused", {}).get(unknown) or suggest(unknown, known)
+                yield f"{section}there is no key `{unknown}`. {cure}"
         elif not notes:
             yield f"{section}{cause}"
         else:

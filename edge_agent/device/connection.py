@@ -19,7 +19,7 @@ from edge_agent.core.protocol.messages import Message
 from edge_agent.core.protocol.session import HEARTBEAT_SECONDS, SESSION_TIMEOUT, Session, session_id
 from edge_agent.core.randomness import Entropy, jittered
 from edge_agent.core.records import unpack
-from edge_agent.transport.endpoint import Addressed
+from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class Connection:
                 self.get_in_touch(now + jittered(1, self._entropy))
 
 
-class Knock:
+class Knock(Endpoint):
     """An endpoint that asks for a session and never uses it, so an agent that is running keeps its own."""
 
     def __init__(self, identity: SigningKey, trust: Trust, entropy: Entropy) -> None:

@@ -2,6 +2,8 @@
 
 from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.policy import MEGABYTE, Policy
+from edge_agent.core.privacy.accounting import epsilon_for
+from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.messages import Terms
 from edge_agent.core.protocol.work import Training
 
@@ -10,18 +12,36 @@ def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_toda
     dataset = terms.work.data.name
     _allow(policy.datasets is None or dataset in policy.datasets, f"uses the dataset {dataset!r}", "datasets")
     _allow(terms.masking or not policy.require_masking, "sends updates unmasked", "require_masking")
-    if terms.masking and terms.max_devices < policy.min_cohort:
+    own_noise = terms.noise is not None and not terms.noise.central
+    _allow(own_noise or not policy.require_noise, "adds no noise on the device", "require_noise")
+    if own_noise:
+        _allow(
+            terms.assumed.colluders >= policy.colluders, "sizes its noise for fewer colluders", "colluders"
+        )
+        if not terms.masking:
+            raise SitOut(Reason.UNSAFE_REQUEST, "One device's part of the noise is too little without masks.")
+    if terms.max_devices < policy.min_cohort:
         raise SitOut(Reason.COHORT_TOO_SMALL, _because(f"has cohorts of {terms.max_devices}", "min_cohort"))
     check_download(download_bytes, policy)
-    check_memory(sum(blob.inflated_size for blob in terms.work.blobs), policy)
+    check_memory(sum(blob.inflated_size for blob in terms.work.needs(None)), policy)
     if policy.daily_data_mb is not None:
         # The upload's size isn't known yet. Compression keeps it below the model's.
         traffic = download_bytes + (
-            terms.work.weights.inflated_size if isinstance(terms.work, Training) else 0
+            terms.work.model.whole.inflated_size if isinstance(terms.work, Training) else 0
         )
         left = policy.daily_data_mb * MEGABYTE - bytes_today
         _allow(
             traffic <= left, f"may move {_mb(traffic)} with {_mb(max(left, 0))} left today", "daily_data_mb"
+        )
+
+
+def check_budget(noise: Noise, policy: Policy, *, on_dataset: float, on_task: float) -> None:
+    """Takes the rho that has been spent so far."""
+    if on_task + noise.rho > noise.task_rho * (1 + 1e-9):
+        raise SitOut(Reason.NO_BUDGET, "This device has given the task all that its epsilon allows.")
+    if (epsilon := epsilon_for(on_dataset + noise.rho, policy.delta)) > policy.epsilon * (1 + 1e-9):
+        raise SitOut(
+            Reason.NO_BUDGET, _because(f"would bring the dataset's epsilon to {epsilon:.3g}", "epsilon")
         )
 
 

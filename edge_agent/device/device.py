@@ -9,9 +9,10 @@ from typing import Literal
 from edge_agent.core.errors import BadMessage, Reason, SitOut
 from edge_agent.core.protocol.blobs import Blob, Download, Piece
 from edge_agent.core.protocol.directions import BrokerAccess, Directions, fingerprint
-from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
+from edge_agent.core.protocol.handshake import COPIED, PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import CheckIn, Decline, Dismiss, Goodbye, Message, RoundRequest, Terms
 from edge_agent.core.protocol.offers import Offer
+from edge_agent.core.protocol.publication import PUBLICATION_MARK
 from edge_agent.core.protocol.session import Session
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.device.connection import Connection
@@ -53,11 +54,23 @@ class Device:
     def deadline(self) -> float:
         return self.connection.deadline
 
+    @property
+    def idle(self) -> bool:
+        return not self.round and not (self._installer and self._installer.busy)
+
+    @property
+    def channels(self) -> frozenset[str]:
+        return self.round.fetcher.channels if self.round else frozenset()
+
     def connected(self, now: float) -> None:
         self.connection.get_in_touch(now)
 
     def receive(self, address: str, packet: bytes, now: float) -> None:
         session = self.connection.session
+        if packet.startswith(PUBLICATION_MARK):
+            if self.round:
+                self.round.fetcher.take_published(packet)
+            return
         if session and not self.round:
             self._traffic_before = (session.bytes_sent, session.bytes_received)
         for message in self.connection.receive(packet, now):
@@ -104,7 +117,7 @@ class Device:
                 if self._installer:
                     self._installer.take_piece(message)
                 if self.round:
-                    self.round.take_piece(message)
+                    self.round.fetcher.take_piece(message)
             case RoundRequest(ticket, Dismiss()) if self.round and ticket == self.round.terms.ticket:
                 self._leave("dismissed", "The round went on or ended without this device.", now)
             case RoundRequest(ticket, request) if self.round and ticket == self.round.terms.ticket:
@@ -115,11 +128,12 @@ class Device:
         trust = self._equipment.trust
         self._leave("dismissed", "The coordinator moved on to another round.", now)
         self.round = Participation(terms, session, self._equipment, now)
-        terms.verify(trust.coordinator, trust.fleet, EVERYONE)
+        if not self._equipment.skips_crypto:
+            terms.verify(trust.coordinator, trust.fleet, EVERYONE)
         if terms.protocol != PROTOCOL_VERSION:
             raise BadMessage("terms of another protocol version")
         self.round.begin(self.downloads)
-        self.downloads = self.round.downloads
+        self.downloads = dict(self.round.fetcher.downloads)
         self.rounds_joined += 1
         self._equipment.notify(
             Event("round_started", f"Taking part in {terms.work.kind}.", terms.name, terms.round)
@@ -182,6 +196,8 @@ class Device:
             self._refusal = self.connection.refusal
             if self._refusal:
                 notify(Event("refused", self._refusal))
+            if self._refusal == COPIED:
+                self._equipment.ledger.mark_copy(True)
         if not session:
             return
         blockers = self._equipment.workshop.conditions.blockers

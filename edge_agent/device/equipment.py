@@ -22,3 +22,5 @@ class Equipment:
     notify: Callable[[Event], None]
     shelf: Shelf | None = None
     """A simulated device has none, and ignores releases."""
+    skips_crypto: bool = False
+    """For a simulation alone: the same sums, without the masks and signatures that cancel out."""

@@ -28,6 +28,10 @@ class Installer:
         self._installs: dict[str, _Install] = {}
         self._waiting: dict[str, tuple[Offer, Session, float]] = {}
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._installs or self._waiting)
+
     def take_offer(self, offer: Offer, session: Session, now: float) -> None:
         self._waiting[offer.name] = (offer, session, now)
 
@@ -38,9 +42,8 @@ class Installer:
     def poll(self, session: Session | None, now: float) -> None:
         for name, (offer, offered_in, not_before) in list(self._waiting.items()):
             running = self._installs.get(name)
-            if now >= not_before and not (
-                running and running.job
-            ):  # One that is being swapped in finishes first.
+            swapping = running and running.job
+            if now >= not_before and not swapping:
                 del self._waiting[name]
                 if offered_in is session and offer.sequence > self.models.get(name, ModelStatus()).sequence:
                     self._installs[name] = _Install(offer, offered_in, self._equipment, self._shelf)
@@ -56,7 +59,7 @@ class Installer:
         try:
             if not (receipt := install.advance()):
                 return False
-        except (SitOut, BadMessage, OSError) as error:
+        except Exception as error:  # Whatever it was, the working model stays and the agent goes on.
             reason = error.reason if isinstance(error, SitOut) else Reason.DEVICE_ERROR
             status = replace(
                 self.models.get(offer.name, ModelStatus()), failed_sequence=offer.sequence, problem=reason

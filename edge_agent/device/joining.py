@@ -16,21 +16,21 @@ from edge_agent.core.protocol.handshake import (
 from edge_agent.core.protocol.token import Token
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.records import unpack
-from edge_agent.transport.endpoint import Addressed
+from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
 
 
-class Applicant:
+class Applicant(Endpoint):
     """An endpoint that asks to join until it has `certificate` or `refusal`."""
 
     def __init__(self, identity: SigningKey, token: Token, entropy: Entropy) -> None:
         self.certificate: Certificate | None = None
         self.tls_chain: tuple[bytes, ...] = ()
         self.refusal: str | None = None
-        self.deadline = 0.0
+        self._ask_at = 0.0
         self.address = f"{token.invitation.id}/{identity.id}"
         self._signer = (token.trust.coordinator, token.trust.fleet, identity.id)
         application = endorse(identity.public, token.invitation, SigningKey(token.secret), token.trust)
@@ -39,11 +39,15 @@ class Applicant:
         )
 
     @property
+    def deadline(self) -> float:
+        return self._ask_at
+
+    @property
     def answered(self) -> bool:
         return bool(self.certificate or self.refusal)
 
     def connected(self, now: float) -> None:
-        self.deadline = now
+        self._ask_at = now
 
     def receive(self, address: str, packet: bytes, now: float) -> None:
         try:
@@ -59,7 +63,7 @@ class Applicant:
             log.debug("Ignored %s", error)
 
     def poll(self, now: float) -> list[Addressed]:
-        if now < self.deadline or self.answered:
+        if now < self._ask_at or self.answered:
             return []
-        self.deadline = now + RETRY_SECONDS
+        self._ask_at = now + RETRY_SECONDS
         return [(self.address, encode_packet(self._join))]

@@ -15,7 +15,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def run_command(command: click.Command) -> None:
     # The products here are small, and idle BLAS threads spin. This must precede the import of numpy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         command()
     except EdgefedError as error:

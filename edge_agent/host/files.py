@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -39,6 +39,11 @@ def replace_durably(source: Path, target: Path) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def keep_newest(paths: Iterable[Path], count: int) -> None:
+    for old in sorted(paths, key=lambda path: path.stat().st_mtime)[:-count]:
+        old.unlink()
 
 
 class Busy(EdgefedError):

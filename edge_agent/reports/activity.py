@@ -1,9 +1,11 @@
 """`status` and `history`: what ran, what left the device and how many bytes."""
 
+import math
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
+from edge_agent.core.privacy.accounting import epsilon_for
 from edge_agent.data import Datasets
 from edge_agent.host.files import is_held
 from edge_agent.host.tables import local_time, size, table
@@ -17,19 +19,64 @@ def read_history(home: AgentHome, last: int | None = None) -> list[dict[str, Any
     if not home.ledger.exists():
         return []
     with closing(Ledger(home.ledger)) as ledger:
-        return [vars(entry) for entry in ledger.history(last or KEPT_ENTRIES)]
+        entries = ledger.history(last or KEPT_ENTRIES)
+    delta = home.settings().policy.delta
+    return [
+        {key: value for key, value in vars(entry).items() if key != "rho"}
+        | {"epsilon": _epsilon(entry.rho, delta)}
+        for entry in entries
+    ]
+
+
+def read_budgets(home: AgentHome) -> dict[str, dict[str, Any]]:
+    """Epsilons don't add up as they stand, so the total is worked out from the charges."""
+    if not home.ledger.exists():
+        return {}
+    policy = home.settings().policy
+    with closing(Ledger(home.ledger)) as ledger:
+        return {
+            dataset: {
+                "epsilon": epsilon_for(spent.rho, policy.delta),
+                "limit": policy.epsilon,
+                "unbounded": spent.unbounded,
+            }
+            for dataset, spent in ledger.spending(days=policy.renew_days).items()
+        }
+
+
+def render_budgets(budgets: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
+    return [
+        (
+            "Privacy",
+            f"{dataset}: epsilon {spent['epsilon']:.3g} of {spent['limit']:g} spent"
+            + ("; unbounded through work without noise" if spent["unbounded"] else ""),
+        )
+        for dataset, spent in budgets.items()
+    ]
 
 
 def render_history(entries: list[dict[str, Any]]) -> str:
     if not entries:
         return "Nothing has run on this device yet."
-    header = ("time", "task", "round", "work", "dataset", "left the device", "up", "down", "outcome")
+    header = (
+        "time",
+        "task",
+        "round",
+        "work",
+        "dataset",
+        "left the device",
+        "up",
+        "down",
+        "epsilon",
+        "outcome",
+    )
     rows = [
         (
             local_time(entry["time"]),
             *(entry[key] for key in ("task", "round", "kind", "dataset", "shared")),
             size(entry["bytes_up"]),
             size(entry["bytes_down"]),
+            entry["epsilon"] if entry["epsilon"] == "unbounded" else f"{entry['epsilon']:.3g}",
             _outcome(entry),
         )
         for entry in entries
@@ -54,6 +101,7 @@ def read_status(home: AgentHome) -> dict[str, Any]:
             if receipt.version
         },
         "policy": asdict(home.settings().policy),
+        "privacy": read_budgets(home),
         "rounds": sum(entry["outcome"] == "contributed" for entry in history),
         "bytes_up": sum(entry["bytes_up"] for entry in history),
         "bytes_down": sum(entry["bytes_down"] for entry in history),
@@ -82,6 +130,7 @@ def render_status(status: dict[str, Any]) -> str:
             f"{status['rounds']} rounds, {size(status['bytes_up'])} up, {size(status['bytes_down'])} down",
         ),
     ]
+    rows += render_budgets(status["privacy"])
     if latest := status["latest"]:
         rows.append(
             (
@@ -90,6 +139,10 @@ def render_status(status: dict[str, Any]) -> str:
             )
         )
     return table(rows)
+
+
+def _epsilon(rho: float, delta: float) -> float | str:
+    return "unbounded" if math.isinf(rho) else epsilon_for(rho, delta)
 
 
 def _outcome(entry: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from edge_agent.core.errors import SitOut
 from edge_agent.core.protocol.directions import BrokerAccess
+from edge_agent.core.protocol.handshake import COPIED
 from edge_agent.core.protocol.topics import Topics
 from edge_agent.data import Datasets
 from edge_agent.device.connection import Knock
@@ -26,12 +27,13 @@ _MARKS = {True: "ok", False: "NO", None: "?"}
 def check_up(home: AgentHome) -> dict[str, Any]:
     with closing(Ledger(home.ledger if home.ledger.exists() else None)) as ledger:
         report = eligibility_of(home, ledger, extra={}).check()
+        copied = ledger.is_copy()
     return {
         "eligible": report.eligible,
         "conditions": {name: asdict(verdict) for name, verdict in report.conditions.items()},
         "runtime": asdict(probe_runtime()),
         "data": asdict(_check_data(home)),
-        "broker": asdict(_check_broker(home)),
+        "broker": asdict(Verdict(False, COPIED) if copied else _check_broker(home)),
     }
 
 

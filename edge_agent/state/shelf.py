@@ -1,10 +1,12 @@
 """The released models in a home. `NAME.onnx` is always a whole model that has passed a test run."""
 
 import shutil
-from dataclasses import dataclass
-from hashlib import sha256
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from hashlib import file_digest, sha256
 from pathlib import Path
 
+from edge_agent.core.errors import BadMessage
 from edge_agent.core.interface import Interface
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.offers import Offer, require_name
@@ -19,6 +21,7 @@ class Receipt:
     name: str
     sequence: int = 0
     version: int = 0
+    digest: bytes = b""
 
 
 class Shelf:
@@ -32,11 +35,15 @@ class Shelf:
         return self._models / f"{name}.onnx"
 
     def receipts(self) -> dict[str, Receipt]:
-        found = (
-            unpack_versioned(path.read_bytes(), Receipt, FORMAT_VERSION)
-            for path in self._back.glob("*.receipt")
-        )
-        return {receipt.name: receipt for receipt in found}
+        """One whose file is missing or different shows no version, so the coordinator offers it again."""
+        receipts = {}
+        for path in self._back.glob("*.receipt"):
+            with suppress(BadMessage):
+                receipt = unpack_versioned(path.read_bytes(), Receipt, FORMAT_VERSION)
+                receipts[receipt.name] = (
+                    receipt if self._digest(receipt.name) == receipt.digest else replace(receipt, version=0)
+                )
+        return receipts
 
     def find(self, name: str, blob: Blob) -> bytes | None:
         """The blob's content, if it is the installed model or the one before."""
@@ -81,10 +88,20 @@ class Shelf:
                 write_atomically(path, content)
         else:
             path.unlink(missing_ok=True)
-        receipt = Receipt(offer.name, offer.sequence, offer.edition.version if offer.edition else 0)
+        receipt = Receipt(
+            offer.name,
+            offer.sequence,
+            offer.edition.version if offer.edition else 0,
+            self._digest(offer.name),
+        )
         write_atomically(self._back / f"{offer.name}.receipt", pack_versioned(receipt, FORMAT_VERSION))
         shutil.rmtree(self._back / f"{offer.name}.download", ignore_errors=True)
         return receipt
+
+    def _digest(self, name: str) -> bytes:
+        with suppress(FileNotFoundError), self.path(name).open("rb") as file:
+            return file_digest(file, sha256).digest()
+        return b""
 
     def _previous(self, name: str) -> Path:
         return self._back / f"{name}.previous"

@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from edge_agent.core.plan import Plan, Weights, pack_plan_file, unpack_plan_file
-from edge_agent.host.files import write_atomically
+from edge_agent.host.files import keep_newest, write_atomically
 from edge_agent.training.trainer import Trainer
 
 KEPT_MODELS = 8
@@ -40,10 +40,7 @@ class TaskModels:
                 task, model = self._unsaved.popitem()
                 self._folder.mkdir(exist_ok=True)
                 write_atomically(self._path(task), pack_plan_file(*model))
-            for old in sorted(self._folder.glob("*.plan"), key=lambda path: path.stat().st_mtime)[
-                :-KEPT_MODELS
-            ]:
-                old.unlink()
+            keep_newest(self._folder.glob("*.plan"), KEPT_MODELS)
 
     def _path(self, task: str) -> Path:
         """A task's name comes from outside, so it never becomes part of a path."""

@@ -13,6 +13,11 @@ class Endpoint(Protocol):
     def deadline(self) -> float:
         """When `poll` is next due if nothing arrives."""
 
+    @property
+    def channels(self) -> frozenset[str]:
+        """Addresses shared with other devices, which it wants to hear for the moment."""
+        return frozenset()
+
     def connected(self, now: float) -> None:
         """The path to the other side has opened, or opened again."""
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from edge_agent.core.protocol.topics import EVERYONE
-from edge_agent.core.randomness import digest
 from edge_agent.transport.endpoint import Addressed, Endpoint
 
 
@@ -41,22 +40,24 @@ class LocalCrowd:
         return sent
 
     def _recipients(self, address: str) -> Iterable[str]:
-        return self._devices if address == EVERYONE else self._devices.keys() & {address}
+        if address in self._devices:
+            return [address]
+        return [
+            name
+            for name, device in self._devices.items()
+            if address == EVERYONE or address in device.channels
+        ]
 
 
 class MemoryNetwork:
     def __init__(self, coordinator: Endpoint, crowd: Crowd) -> None:
         self.coordinator, self.crowd = coordinator, crowd
         self.now = 0.0
-        self._steps = 0
         self._down: list[Addressed] = []
 
     def run(self, *, until: Callable[[], bool]) -> None:
         while not until():
-            self._steps += 1
-            # Who answers first decides who is over-selected away, so the order must favour no device.
-            up = sorted(self.crowd.step(self._down, self.now), key=lambda sent: digest(self._steps, sent[0]))
-            for address, packet in up:
+            for address, packet in sorted(self.crowd.step(self._down, self.now), key=lambda sent: sent[0]):
                 self.coordinator.receive(address, packet, self.now)
             self._down = self.coordinator.poll(self.now)
             if not self._down:

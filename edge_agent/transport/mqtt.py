@@ -5,6 +5,7 @@ acknowledged, so sessions count and resend for themselves, and a second layer of
 """
 
 import logging
+import math
 import os
 import queue
 import socket
@@ -30,7 +31,7 @@ from edge_agent.transport.tls import client_context
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())  # A short command reports `problem` itself.
 
-KEEPALIVE_SECONDS = 60
+KEEPALIVE_SECONDS, SETUP_SECONDS = 60, 10
 MAX_PACKET_BYTES = 128_000
 MAX_WAITING_PACKETS = 4096
 """Beyond this, packets are dropped and sent again later, as if the broker had lost them."""
@@ -40,17 +41,18 @@ MAX_WAITING_PACKETS = 4096
 class Route:
     """Which topics an endpoint hears, and where its packets go."""
 
+    topics: Topics
     subscriptions: list[str]
     topic_for: Callable[[str], str]
     address_of: Callable[[str], str]
 
     @classmethod
     def for_device(cls, topics: Topics, address: str) -> "Route":
-        return cls([topics.down(address), topics.down(EVERYONE)], topics.up, lambda _: address)
+        return cls(topics, [topics.down(address), topics.down(EVERYONE)], topics.up, lambda _: address)
 
     @classmethod
     def for_coordinator(cls, topics: Topics) -> "Route":
-        return cls([topics.up("#")], topics.down, topics.sender)
+        return cls(topics, [topics.up("#")], topics.down, topics.sender)
 
 
 class MqttTransport:
@@ -63,6 +65,9 @@ class MqttTransport:
         self.failed = False
         """Whether any attempt to connect has failed."""
         self._url, self._route, self._answered = url, route, False
+        self._channels: frozenset[str] = frozenset()
+        self._ready_by = math.inf
+        self._first_subscription: int | None = None
         self._inbox: queue.SimpleQueue[MQTTMessage | str | None] = queue.SimpleQueue()
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
@@ -70,7 +75,7 @@ class MqttTransport:
             transport="websockets" if url.uses_websockets else "tcp",
         )
         client.suppress_exceptions = True  # One in a callback would end paho's thread in silence.
-        client.on_socket_open = _send_without_delay
+        client.on_socket_open = self._on_socket_open
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_connect_fail = lambda *_: self._report(explain_failure(url, sys.exception()))
@@ -97,19 +102,37 @@ class MqttTransport:
         """Has `drive` poll at once. Any thread may call it."""
         self._inbox.put(None)
 
-    def drive(self, endpoint: Endpoint, *, until: Callable[[], bool], timeout: float = float("inf")) -> None:
+    def first_outcome(self, *, timeout: float) -> str | None:
+        """Waits for the first attempt to connect, and returns its problem."""
+        with suppress(queue.Empty):
+            while not isinstance(self._inbox.get(timeout=timeout), str):
+                pass
+        return self.problem
+
+    def drive(self, endpoint: Endpoint, *, until: Callable[[], bool], timeout: float = math.inf) -> None:
         end = time.monotonic() + timeout
         while not until() and (now := time.monotonic()) < end:
             with suppress(queue.Empty):
-                wait = min(endpoint.deadline, end, now + 3600) - now
+                wait = min(endpoint.deadline, self._ready_by, end, now + 3600) - now
                 self._deliver(endpoint, self._inbox.get(timeout=max(wait, 0)))
                 for _ in range(self._inbox.qsize()):
                     self._deliver(endpoint, self._inbox.get())
-            self.publish(endpoint.poll(time.monotonic()))
+            self._drop_if_stuck(time.monotonic())
+            packets = endpoint.poll(time.monotonic())
+            self._listen(endpoint.channels)
+            self.publish(packets)
 
     def publish(self, packets: list[Addressed]) -> None:
         for address, packet in packets:
             self._client.publish(self._route.topic_for(address), packet)
+
+    def _listen(self, channels: frozenset[str]) -> None:
+        """A lost connection forgets these, which only means fetching through the session."""
+        if wanted := channels - self._channels:
+            self._client.subscribe([(self._route.topics.down(channel), 0) for channel in wanted])
+        if unwanted := self._channels - channels:
+            self._client.unsubscribe([self._route.topics.down(channel) for channel in unwanted])
+        self._channels = channels
 
     def _deliver(self, endpoint: Endpoint, item: MQTTMessage | str | None) -> None:
         if isinstance(item, MQTTMessage):
@@ -125,14 +148,34 @@ class MqttTransport:
             self.problem, self.failed = problem, True
             self._inbox.put(problem)
 
+    def _on_socket_open(self, _: Client, __: Any, connection: Any) -> None:
+        self._socket = getattr(connection, "_socket", connection)  # Paho wraps the socket of a WebSocket.
+        # Left on, Nagle's algorithm adds 40 ms to each of a round's exchanges.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._ready_by = time.monotonic() + SETUP_SECONDS
+        self.wake()
+
+    def _drop_if_stuck(self, now: float) -> None:
+        """Paho would wait for ever for a subscription that the broker has lost."""
+        if now >= self._ready_by:
+            self._ready_by = math.inf
+            with suppress(OSError):
+                if self.problem:
+                    self._socket.shutdown(socket.SHUT_RDWR)
+
     def _on_connect(self, client: Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
         self._answered = True
         if code.is_failure:
             self._report(explain_refusal(self._url, str(code)))
         else:
-            client.subscribe([(topic, 0) for topic in self._route.subscriptions])
+            _, self._first_subscription = client.subscribe(
+                [(topic, 0) for topic in self._route.subscriptions]
+            )
 
-    def _on_subscribe(self, _: Client, __: Any, ___: int, codes: list[ReasonCode], ____: Any) -> None:
+    def _on_subscribe(self, _: Client, __: Any, number: int, codes: list[ReasonCode], ___: Any) -> None:
+        if number != self._first_subscription:
+            return
+        self._first_subscription = None
         if codes[0].is_failure:
             self._report(explain_refusal(self._url, "Not allowed to subscribe"))
         else:
@@ -152,9 +195,3 @@ class MqttTransport:
 
 
 _CONNECTED = "connected"
-
-
-def _send_without_delay(_: Client, __: Any, connection: Any) -> None:
-    """Left on, Nagle's algorithm adds 40 ms to each of a round's exchanges."""
-    plain = getattr(connection, "_socket", connection)  # Paho wraps the socket of a WebSocket.
-    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

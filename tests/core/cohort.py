@@ -5,7 +5,8 @@ import numpy as np
 from edge_agent.core.identity.certificates import Invitation, InvitationTerms, Trust, countersign, endorse
 from edge_agent.core.identity.keys import SigningKey
 from edge_agent.core.masking.aggregator import Aggregator
-from edge_agent.core.masking.exchange import Context, Entry, Roster, Upload
+from edge_agent.core.masking.exchange import Context, Entry, Upload
+from edge_agent.core.masking.graph import Assumptions, graph_for
 from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import Ring, pack_vector
 from edge_agent.core.policy import Policy
@@ -17,7 +18,7 @@ def key(name):
 
 
 TRUST = Trust(key("authority").public, key("coordinator").public)
-CONTEXT = Context(TRUST, b"terms", 0, 0.2)
+CONTEXT = Context(TRUST, b"terms", 0, Assumptions())
 POLICY = Policy()
 RINGS = (Ring(16, 40),)
 
@@ -35,8 +36,8 @@ class Cohort:
         self.ids = [identity.id for identity in identities]
         self.members = {identity.id: Member(identity, context, policy, entropy) for identity in identities}
         self.entries = [Entry(certify(identity), self.members[identity.id].advert) for identity in identities]
-        self.roster = Roster(self.entries, b"layout")
-        self.aggregator = Aggregator(context, self.roster, rings)
+        self.graph = graph_for(size, context.assumed)
+        self.aggregator = Aggregator(context, self.graph, self.entries, b"layout", rings)
         self.vectors = {
             device: [random.integers(0, 2**ring.bits, ring.size, dtype=ring.dtype) for ring in rings]
             for device in self.ids
@@ -45,7 +46,7 @@ class Cohort:
 
     def share(self, devices):
         for device in devices:
-            self.aggregator.take_shares(device, self.members[device].share(self.roster))
+            self.aggregator.take_shares(device, self.members[device].share(self.aggregator.roster(device)))
 
     def upload(self, devices):
         masked = {device: [values.copy() for values in self.vectors[device]] for device in devices}
@@ -56,14 +57,12 @@ class Cohort:
 
     def confirm(self, devices):
         for device in devices:
-            self.aggregator.take_confirmation(
-                device, self.members[device].confirm(self.aggregator.survivors())
-            )
+            self.aggregator.take_confirmation(device, self.members[device].confirm(self.aggregator.survivors))
 
     def release(self, devices):
         for device in devices:
             self.aggregator.take_release(
-                device, self.members[device].release(self.aggregator.confirmations())
+                device, self.members[device].release(self.aggregator.confirmations(device))
             )
 
     def through(self, last):

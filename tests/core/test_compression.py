@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_agent.core.compression.download import compress, decompress, weights_from_bytes, weights_to_bytes
+from edge_agent.core.compression.download import compress, decompress
 from edge_agent.core.compression.exact import FixedPoint, WideRange
 from edge_agent.core.compression.hadamard import Rotation
 from edge_agent.core.compression.layout import Layout, Total
+from edge_agent.core.compression.projections import Subsample
 from edge_agent.core.compression.rotated import Rotated
+from edge_agent.core.compression.single import Qsgd
+from edge_agent.core.compression.snapshot import EXACT, Snapshot
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.masking.ring import Ring, RunningSum, pack_vector
 from edge_agent.core.randomness import seeded
@@ -111,19 +114,40 @@ def test_fixed_point_keeps_float32_precision():
     )
 
 
-def test_weights_survive_the_download_bit_for_bit_and_shrink():
-    weights = {
-        "a": 0.05 * normal(3000, 100),
+@given(st.sampled_from([EXACT, -30, -12, -9, 3]), st.sampled_from([EXACT, -30, -11, -9]))
+def test_a_snapshot_is_the_same_bit_for_bit_whether_it_comes_whole_or_as_a_difference(before, after):
+    old = {
+        "a": 0.05 * normal(30, 100),
         "b": np.array([-0.0, 1e-45, 3e38], np.float32),
         "c": np.ones((), np.float32),
     }
-    packed = weights_to_bytes(weights)
-    shapes = {name: tensor.shape for name, tensor in weights.items()}
-    restored = weights_from_bytes(decompress(compress(packed), len(packed)), shapes)
-    assert {name: tensor.tobytes() for name, tensor in restored.items()} == {
-        name: tensor.tobytes() for name, tensor in weights.items()
-    }
-    assert len(compress(packed)) < 0.9 * len(packed)
+    new, shapes = (
+        old | {"a": old["a"] * np.float32(1.01)},
+        {name: tensor.shape for name, tensor in old.items()},
+    )
+    base, snapshot = Snapshot.of(old, [before] * 3), Snapshot.of(new, [after] * 3)
+    for held in (None, base):
+        received = Snapshot.from_bytes(snapshot.to_bytes(held), held)
+        assert received.digest == snapshot.digest
+        weights = received.weights(shapes)
+        assert np.abs(weights["a"] - new["a"]).max() <= 2.0 ** (after - 1)
+        assert weights["b"].tobytes() == new["b"].tobytes()
+
+
+@pytest.mark.parametrize("count", [1, 7, 60, 100])
+def test_a_lifted_sample_has_no_bias(count):
+    update, entropy = normal(100), seeded(SEED)
+    samples = [Subsample((0,), (100,), (count,), entropy(32)) for _ in range(60_000 // (count + 9))]
+    mean = np.mean([each.lift(each.apply(update), 100) for each in samples], axis=0)
+    assert np.linalg.norm(mean - update) / np.linalg.norm(update) < 1.5 * math.sqrt(
+        100 / count / len(samples)
+    )
+
+
+def test_qsgd_has_no_bias():
+    codec, update, entropy = Qsgd(700, 2), normal(700), seeded(SEED)
+    mean = np.mean([codec.decode(codec.encode(update, entropy), 1) for _ in range(1000)], axis=0)
+    assert np.abs(mean - update).max() < 0.25
 
 
 @pytest.mark.parametrize(

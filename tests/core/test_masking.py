@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import combinations
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from edge_agent.core.errors import BadMessage, BadSum, Reason, SitOut
 from edge_agent.core.identity.keys import AgreementKey
 from edge_agent.core.masking import shamir
-from edge_agent.core.masking.aggregator import check_entry
+from edge_agent.core.masking.aggregator import Entries
 from edge_agent.core.masking.exchange import (
     Advert,
     Confirmations,
@@ -20,11 +21,12 @@ from edge_agent.core.masking.exchange import (
     Survivors,
     Upload,
     advert_statement,
+    cohort_digest,
     commit_to,
 )
+from edge_agent.core.masking.graph import Assumptions, graph_for, sparse_graph
 from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import Ring, apply_mask
-from edge_agent.core.masking.threshold import is_safe, threshold
 from edge_agent.core.policy import Policy
 from edge_agent.core.randomness import seeded
 from tests.core.cohort import CONTEXT, Cohort, certify, key
@@ -55,26 +57,37 @@ def unmasked(cohort):
 def test_the_sum_is_exactly_the_survivors_for_any_cohort_weights_and_tolerated_dropouts(
     size, dropout, rings, data
 ):
-    cohort = Cohort(size, rings, context=replace(CONTEXT, dropout=dropout))
+    cohort = Cohort(size, rings, context=replace(CONTEXT, assumed=Assumptions(dropout)))
     for vector in cohort.vectors.values():
         weight = data.draw(st.integers(1, 255))
         for values in vector:
             values *= values.dtype.type(weight)
     present = data.draw(st.permutations(cohort.ids))
     for step in (cohort.share, cohort.upload, cohort.confirm, cohort.release):
-        present = present[: data.draw(st.integers(threshold(size, dropout), len(present)))]
+        present = present[: data.draw(st.integers(cohort.graph.threshold, len(present)))]
         step(present)
         if step == cohort.upload:
             survivors = present
     assert unmasked(cohort) == exact_sum(cohort, survivors)
 
 
-def test_the_largest_cohort_sums_with_all_its_tolerated_dropouts():
-    cohort = Cohort(128)
-    cohort.share(cohort.ids)
-    for step in (cohort.upload, cohort.confirm, cohort.release):
-        step(cohort.ids[25:])
-    assert unmasked(cohort) == exact_sum(cohort, cohort.ids[25:])
+def test_a_sparse_cohort_sums_exactly_with_all_its_tolerated_dropouts():
+    cohort = Cohort(129)
+    assert not cohort.graph.complete
+    present = Random(0).sample(cohort.ids, 120)
+    cohort.share(present)
+    cohort.upload(present[:110])
+    cohort.confirm(present[:106])
+    cohort.release(present[:104])
+    assert unmasked(cohort) == exact_sum(cohort, present[:110])
+
+
+def roster_of(entries, layout=b"layout"):
+    return Roster(entries, layout, len(entries), cohort_digest(entries))
+
+
+def survivors_among(size, listed):
+    return Survivors.of(range(size)[listed], size)
 
 
 def test_an_upload_of_zeros_looks_uniform_and_so_does_the_sum_of_all_uploads():
@@ -95,15 +108,30 @@ def test_the_mask_is_the_chacha20_stream_of_rfc_8439():
 
 @pytest.mark.parametrize(("size", "expected"), [(3, 3), (4, 4), (5, 4), (10, 8), (30, 24), (100, 80)])
 def test_thresholds_at_a_fifth_dropping_out(size, expected):
-    assert threshold(size, 0.2) == expected
-    assert is_safe(size, 0.2, 0.1)
+    assert graph_for(size, Assumptions()).threshold == expected
+
+
+@pytest.mark.parametrize(("size", "expected"), [(100, (52, 32)), (1000, (196, 125)), (10_000, (280, 179))])
+def test_sparse_neighbours_and_thresholds(size, expected):
+    graph = sparse_graph(size, Assumptions())
+    assert (graph.neighbours, graph.threshold) == expected
+
+
+def test_a_device_on_the_sparse_graph_refuses_a_roster_off_centre_or_with_too_few_neighbours():
+    cohort = Cohort(140)
+    for device, entries in zip(cohort.ids[40:], (slice(1, -1), slice(1, None)), strict=False):
+        roster = cohort.aggregator.roster(device)
+        with pytest.raises(BadMessage, match="wrong neighbours"):
+            cohort.members[device].share(
+                replace(roster, entries=roster.entries[entries], first=roster.first + 1)
+            )
 
 
 @pytest.mark.parametrize(
     ("size", "dropout", "colluders"), [(2, 0, 0), (10, 0.5, 0.1), (10, 0.2, 0.6), (3, 0, 0.7)]
 )
 def test_unsafe_cohorts(size, dropout, colluders):
-    assert not is_safe(size, dropout, colluders)
+    assert graph_for(size, Assumptions(dropout, colluders)) is None
 
 
 def test_any_three_of_five_shares_give_the_secret_and_no_two_do():
@@ -139,7 +167,7 @@ OTHER_ROUND = Member(key("x"), replace(CONTEXT, terms=b"other"), Policy(), seede
 def test_a_device_refuses_a_bad_roster(change, cause):
     cohort = Cohort(5)
     with pytest.raises(BadMessage, match=cause):
-        cohort.first.share(Roster(change(cohort.entries), b"layout"))
+        cohort.first.share(roster_of(change(cohort.entries)))
 
 
 @pytest.mark.parametrize(
@@ -148,7 +176,7 @@ def test_a_device_refuses_a_bad_roster(change, cause):
 def test_a_device_refuses_a_roster_too_small_for_its_policy(listed, policy):
     cohort = Cohort(5, policy=policy)
     with pytest.raises(SitOut) as refusal:
-        cohort.first.share(Roster(cohort.entries[:listed], b"layout"))
+        cohort.first.share(roster_of(cohort.entries[:listed]))
     assert refusal.value.reason == Reason.COHORT_TOO_SMALL
 
 
@@ -163,7 +191,7 @@ def test_a_device_uploads_only_under_enough_real_peers_masks():
 def test_one_bad_share_spoils_nothing():
     cohort = Cohort(5)
     cohort.share(cohort.ids[1:])
-    shares = cohort.first.share(cohort.roster)
+    shares = cohort.first.share(roster_of(cohort.entries))
     shares.by_recipient[cohort.ids[1]] = bytes(82)
     cohort.aggregator.take_shares(cohort.ids[0], shares)
     for step in (cohort.upload, cohort.confirm, cohort.release):
@@ -185,26 +213,26 @@ def test_a_device_refuses_survivors_without_itself_too_few_or_never_masked_with(
     cohort.share(cohort.ids[:9])
     cohort.upload(cohort.ids[:9])
     with pytest.raises(error):
-        cohort.first.confirm(Survivors(cohort.ids[listed]))
+        cohort.first.confirm(survivors_among(10, listed))
 
 
-def test_repeats_dont_lengthen_a_survivor_list():
+def test_positions_beyond_the_cohort_dont_lengthen_a_survivor_list():
     cohort = Cohort(5).through("upload")
-    with pytest.raises(SitOut):
-        cohort.first.confirm(Survivors(cohort.ids[:2] * 3))
+    with pytest.raises(BadMessage, match="another cohort"):
+        cohort.first.confirm(Survivors(bytes([0b11100011])))
 
 
 def test_a_second_survivor_list_ends_the_sum_for_the_device():
     cohort = Cohort(5).through("confirm")
     with pytest.raises(BadMessage, match="out of turn"):
-        cohort.first.confirm(Survivors(cohort.ids[:4]))
+        cohort.first.confirm(survivors_among(5, slice(4)))
     with pytest.raises(BadMessage, match="out of turn"):
         cohort.release(cohort.ids[:1])
 
 
 def test_a_coordinator_that_tells_two_stories_gets_no_shares():
     cohort = Cohort(10).through("upload")
-    stories = [Survivors(cohort.ids)] * 5 + [Survivors(cohort.ids[:9])] * 4
+    stories = [survivors_among(10, slice(10))] * 5 + [survivors_among(10, slice(9))] * 4
     signatures = {
         device: cohort.members[device].confirm(story).signature
         for device, story in zip(cohort.ids, stories, strict=False)
@@ -226,7 +254,7 @@ def test_released_shares_open_a_survivors_seed_or_a_dropouts_key_and_never_both(
     cohort.upload(cohort.ids[:4])
     cohort.confirm(cohort.ids[:4])
     releases = [
-        cohort.members[device].release(cohort.aggregator.confirmations()) for device in cohort.ids[:4]
+        cohort.members[device].release(cohort.aggregator.confirmations(device)) for device in cohort.ids[:4]
     ]
     for entry in cohort.entries:
         secret = shamir.combine(
@@ -243,7 +271,7 @@ def test_released_shares_open_a_survivors_seed_or_a_dropouts_key_and_never_both(
 
 def test_a_device_shown_another_layout_cannot_be_summed_with_the_rest():
     cohort = Cohort(5)
-    cohort.aggregator.take_shares(cohort.ids[0], cohort.first.share(Roster(cohort.entries, b"another")))
+    cohort.aggregator.take_shares(cohort.ids[0], cohort.first.share(roster_of(cohort.entries, b"another")))
     cohort.share(cohort.ids[1:])
     with pytest.raises(SitOut):
         cohort.upload(cohort.ids[:1])
@@ -270,8 +298,9 @@ def test_a_short_or_repeated_upload_leaves_the_sum_alone():
 
 
 def test_the_coordinator_keeps_a_weak_or_copied_key_out_of_the_roster():
-    others = Cohort(3).entries
-    check_entry(forged_entry("x", *FRESH), CONTEXT, others)
+    others, entries = Cohort(3).entries, Entries(CONTEXT)
+    entries.take(others[0])
     for mask in (bytes(32), others[0].advert.mask_key, FRESH[0]):
         with pytest.raises(BadMessage):
-            check_entry(forged_entry("x", FRESH[0], mask), CONTEXT, others)
+            entries.take(forged_entry("x", FRESH[0], mask))
+    entries.take(forged_entry("x", *FRESH))

@@ -1,13 +1,13 @@
 from dataclasses import replace
 
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.masking.graph import Assumptions
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.messages import Terms
-from edge_agent.core.protocol.work import Training
+from edge_agent.core.protocol.work import ModelSource, Training
 
-WORK = Training(
-    DataSpec("sensors"), Blob(b"plan", 1000, 2000), Blob(b"weights", 3_000_000, 4_000_000), 1, 0.1
-)
+MODEL = ModelSource(b"digest", Blob(b"weights", 3_000_000, 4_000_000))
+WORK = Training(DataSpec("sensors"), Blob(b"plan", 1000, 2000), MODEL, 10, 1, 0.1, ())
 
 
 def terms(**changes):
@@ -20,7 +20,7 @@ def terms(**changes):
         ticket=1,
         max_devices=10,
         masking=True,
-        dropout=0.2,
+        assumed=Assumptions(),
         work=WORK,
     )
     return replace(base, **changes)

@@ -38,7 +38,7 @@ def test_a_round_is_claimed_once_even_across_a_restart(tmp_path):
 def test_a_training_round_is_answered_only_a_few_times(ledger):
     for ticket in range(1, MAX_TRAINING_ANSWERS + 1):
         ledger.claim(terms(ticket=ticket))
-        ledger.count_answer(terms())
+        ledger.count_answer(terms(), 0, "")
     assert refusal(ledger, ticket=50) == refusal(ledger, epoch=2) == Reason.ALREADY_ANSWERED
     assert refusal(ledger, ticket=51, round=2) is None
 

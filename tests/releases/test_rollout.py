@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coordinator.overview import list_installs
+from coordinator.overview import list_devices, list_installs
 from coordinator.release import Gate, ReleaseSettings
 from coordinator.releases.publishing import publish
 from coordinator.store.tables import State
@@ -28,8 +28,10 @@ class Shipping:
         self.release(self.first, stages=(100,), soak=0)
         assert self.finish().state == State.FINISHED
 
-    def release(self, model, *, stages=(5, 25, 100), soak=5, labels=(), data="points"):
-        settings = ReleaseSettings(stages, soak, labels, Gate(DataSpec(data), "mse", 0.05))
+    def release(
+        self, model, *, stages=(5, 25, 100), soak=5, labels=(), data="points", tolerance=0.05, timeout=3600
+    ):
+        settings = ReleaseSettings(stages, soak, labels, Gate(DataSpec(data), "mse", tolerance, timeout))
         self._id = publish(self.fleet.store, "line", model, settings).id
 
     @property
@@ -109,11 +111,56 @@ def test_a_model_that_overflows_on_real_data_fails_the_gate(shipping):
     assert "NaN or infinity" in ship.finish().detail
 
 
-def test_a_gate_that_no_device_can_score_waits_and_says_why(shipping):
+def test_a_gate_that_no_device_can_score_rolls_back_and_says_why(shipping):
     ship = shipping(3)
     ship.release(ship.better, data="absent")
-    ship.fleet.idle(8)
-    assert (ship.row.stage, "no_dataset" in ship.row.detail) == (0, True)
+    assert "no_dataset" in ship.finish().detail
+    assert len(ship.holders(ship.first)) == 3
+
+
+def test_a_gate_that_stays_short_of_devices_rolls_back_in_the_end(shipping):
+    ship = shipping(3)
+    ship.fleet.conditions[0].blockers = ("charging",)
+    ship.release(ship.better, timeout=30)
+    assert "on battery" in ship.finish().detail
+    assert len(ship.holders(ship.first)) == 3
+
+
+def test_the_gate_compares_with_what_the_chosen_devices_have(shipping):
+    ship = shipping(6)
+    for index, device in enumerate(ship.fleet.devices):
+        ship.fleet.store.devices.relabel(device.id, add=["ab"[index // 3]], remove=[])
+    poor, mediocre = (linear_model(share * ship.problem.truth).SerializeToString() for share in (-5, -1))
+    ship.release(poor, labels=("a",), tolerance=1e6)
+    assert ship.finish().state == State.FINISHED
+    ship.release(mediocre, labels=("b",))
+    assert ship.finish().state == State.ROLLED_BACK
+    ship.release(ship.shuffled, stages=(100,), tolerance=1e6)
+    ship.finish()
+    ship.releases.roll_back(ship.row, "by hand")
+    ship.fleet.idle(2).store.devices.relabel(ship.fleet.devices[5].id, add=["a"], remove=[])
+    ship.fleet.idle(2)
+    assert ship.holders(poor) == {0, 1, 2, 5}
+
+
+def test_a_lost_model_or_a_damaged_receipt_is_made_good(shipping):
+    ship = shipping(3)
+    ship.fleet.equipment[0].shelf.path("line").unlink()
+    (ship.fleet.home.path / "models-1/.shelf/line.receipt").write_bytes(b"")
+    for index in (0, 1):
+        ship.fleet.restart(index)
+    ship.fleet.idle(2)
+    assert [device["models"] for device in list_devices(ship.fleet.home, ship.fleet.store)] == [
+        {"line": 1}
+    ] * 3
+    assert len(ship.holders(ship.first)) == 3
+
+
+def test_a_missing_release_file_pauses_that_release_alone(shipping):
+    ship = shipping(3)
+    ship.release(ship.better)
+    (ship.fleet.home.path / "releases" / f"{ship.row.id}.onnx.zst").unlink()
+    assert (ship.finish().state, "backup" in ship.row.detail) == (State.PAUSED, True)
 
 
 def test_an_offline_device_catches_up_with_a_release_and_with_a_rollback(shipping):

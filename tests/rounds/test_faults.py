@@ -48,6 +48,29 @@ def test_too_few_devices_wait_and_say_so(tmp_path, fleet_for):
     problem.assert_matches(fleet.run().weights, [range(3)] * 3)
 
 
+def test_a_round_whose_devices_all_leave_after_training_starts_again(tmp_path, fleet_for):
+    problem = Regression(tmp_path, [5] * 4)
+    fleet = fleet_for(problem, problem.task(rounds=5))
+    fleet.run(lambda: fleet.task.round == 4)
+
+    def strand_the_others(_):
+        fleet.kill(3)
+        fleet.tamper = lambda packets: (
+            [setattr(each, "blockers", ("charging",)) for each in fleet.conditions] and packets
+        )
+
+    fleet.before_reply(3, Ready, strand_the_others)
+    assert fleet.idle(60).task.state == "running"
+
+
+def test_a_device_that_cannot_write_its_ledger_declines_at_once(tmp_path, fleet_for):
+    problem = Regression(tmp_path, [5] * 4)
+    fleet = fleet_for(problem, problem.task(gather_timeout=0))
+    fleet.equipment[3].ledger._database.execute("PRAGMA query_only = ON")
+    problem.assert_matches(fleet.run().weights, [range(3)] * 3)
+    assert (fleet.task.sat_out, fleet.network.now < 5) == ({"device_error": 1}, True)
+
+
 def test_a_malformed_upload_costs_its_sender_the_round(tmp_path, fleet_for):
     problem = Regression(tmp_path, [5] * 5)
     fleet = fleet_for(problem, problem.task(rounds=1))
@@ -71,7 +94,7 @@ def test_loss_repeats_and_reordering_cost_only_time(tmp_path, fleet_for, seed):
 def test_malformed_forged_repeated_and_stale_packets_change_nothing(tmp_path, fleet_for):
     problem, random, seen = Regression(tmp_path, [5, 9, 2, 7]), Random(0), []
     fleet = fleet_for(problem, problem.task(rounds=5))
-    addresses = [*fleet.alive, "all", "stranger", ""]
+    addresses = [*fleet.alive, "all", "stranger", "", "f" * 16, "x" * 65_000]
 
     def meddle(packets):
         noise = []

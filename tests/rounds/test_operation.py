@@ -82,7 +82,10 @@ def test_evaluation_gives_the_mean_and_the_spread_on_held_out_rows(tmp_path, fle
     ]
     last = evaluations[-1]
     assert last.loss == pytest.approx(np.average(losses, weights=[len(rows.y) for rows in held]), rel=1e-4)
-    assert (last.loss_spread, last.accuracy) == (pytest.approx(np.std(losses), rel=1e-3), None)
+    assert (last.loss_spread, last.accuracy) == (
+        pytest.approx(np.std(losses), abs=0.02 * float(max(losses))),
+        None,
+    )
 
 
 def test_a_lost_evaluation_is_never_answered_again_and_training_still_ends(tmp_path, fleet_for):
@@ -119,6 +122,9 @@ def test_a_copy_of_a_device_is_refused_and_reported_but_a_restart_is_not(tmp_pat
     assert [device["id"] for device in list_devices(fleet.home, fleet.store) if device["cloned"]] == [
         original.id
     ]
+    for _ in range(3):
+        fleet.restart(0)
+        assert fleet.idle(1).devices[0].connection.refusal
     fleet.alive[original.id] = original
     fleet.task_id = read_submission(problem.task()).store(fleet.store)
     assert fleet.run().task.state == "finished"

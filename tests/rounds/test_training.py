@@ -55,7 +55,7 @@ def test_more_are_invited_than_needed_and_all_get_a_turn(tmp_path, fleet_for):
 def test_a_sudden_change_of_scale_costs_one_retry_and_is_never_applied(tmp_path, fleet_for, factor):
     problem = Regression(tmp_path, [50] * 4, features=200, outputs=50)
     problem.rate /= 1e5
-    fleet = fleet_for(problem, problem.task(rounds=6))
+    fleet = fleet_for(problem, problem.task(rounds=6, tables={"compression": {"name": "quantize"}}))
     fleet.run(lambda: fleet.task.round == 4)
     before = fleet.weights["weight"]
     for device, (x, y) in zip(problem.devices, problem.examples, strict=True):

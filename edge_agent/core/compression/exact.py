@@ -1,4 +1,4 @@
-"""Codecs that lose nothing that matters: one for tensors of a known size, one for numbers of any size."""
+"""Codecs that lose nothing that matters: for integers, tensors of a known size, and numbers of any size."""
 
 import math
 from dataclasses import dataclass
@@ -16,15 +16,34 @@ Reals = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
-class FixedPoint:
-    """Values times `scale`, rounded into a 64-bit ring."""
+class Counts:
+    """Integers as they are."""
 
     size: int
-    scale: float
+    bits: int
 
     @property
     def rings(self) -> list[Ring]:
-        return [Ring(64, self.size)]
+        return [Ring(self.bits, self.size)]
+
+    def encode(self, values: NDArray[Any], entropy: Entropy) -> list[Integers]:
+        return [values]
+
+    def decode(self, sums: list[Integers], devices: int) -> NDArray[Any]:
+        return sums[0].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Values times `scale`, rounded into a wide ring."""
+
+    size: int
+    scale: float
+    bits: int = 64
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [Ring(self.bits, self.size)]
 
     def encode(self, values: Reals, entropy: Entropy) -> list[Integers]:
         return [np.rint(values.astype(np.float64) * self.scale).astype(np.int64)]
@@ -33,14 +52,14 @@ class FixedPoint:
         return sums[0] / self.scale
 
 
-_LIMB_BITS, _LIMBS, _FRACTION_BITS = 40, 12, 160
+_LIMB_BITS, _LIMBS, _FRACTION_BITS = 45, 10, 150
 
 
 @dataclass(frozen=True)
 class WideRange:
-    """A few numbers from 2**-160 to 2**320, with no scale to guess: counts, losses and squared norms.
+    """A few numbers from 2**-150 to 2**299, with no scale to guess: counts, losses and squared norms.
 
-    Each is cut into 40-bit limbs, which are summed apart. The rest of a limb's 64 bits is room for carries.
+    Each is cut into 45-bit limbs, which are summed apart. The rest of a limb's 64 bits is room for carries.
     """
 
     size: int

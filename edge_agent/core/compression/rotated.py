@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.compression.exact import Reals
-from edge_agent.core.compression.hadamard import BLOCK, Rotation, padded_size
+from edge_agent.core.compression.hadamard import BLOCK, Floats, Rotation, padded_size
 from edge_agent.core.errors import BadSum
 from edge_agent.core.masking.ring import Integers, Ring
 from edge_agent.core.randomness import SEED_BYTES, Entropy, random_signs, seeded
@@ -20,7 +20,7 @@ MIN_BITS, MAX_BITS = 2, 24
 WRAP_TOLERANCE = 0.05
 """The share of a total's energy that wrapped values may account for."""
 
-_BUCKETS = 32
+_BUCKETS = 16
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,7 @@ class Rotated:
     def encode(self, values: Reals, entropy: Entropy) -> list[Integers]:
         public = seeded(self.seed)
         grid = Rotation(self.size, public).apply(values, scale=self.scale).ravel()
-        # Adding 256ths at random and dropping the fraction rounds without bias, to within 1/512 of a step.
-        dither = np.frombuffer(seeded(entropy(SEED_BYTES))(grid.size), np.uint8).astype(np.float32)
-        dither += np.float32(0.5)
-        dither *= np.float32(1 / 256)
-        grid += dither
-        integers = np.floor(grid, out=grid).astype(np.int32)
+        integers = round_at_random(grid, entropy)
         return [integers, _sketch(integers, public)]
 
     def decode(self, sums: list[Integers], devices: int) -> Reals:
@@ -63,6 +58,15 @@ class Rotated:
         """How much larger the fullest block of a total is than the average one, by root mean square."""
         energies = np.square(total.reshape(BLOCK, -1), dtype=np.float32).sum(axis=0)
         return float(np.sqrt(energies.max() / energies.mean())) if energies.any() else 1.0
+
+
+def round_at_random(values: Floats, entropy: Entropy) -> NDArray[np.int32]:
+    """Adds 256ths at random and drops the fraction, which leaves a bias of under 1/512. Uses up `values`."""
+    dither = np.frombuffer(seeded(entropy(SEED_BYTES))(values.size), np.uint8).astype(np.float32)
+    dither += np.float32(0.5)
+    dither *= np.float32(1 / 256)
+    values += dither
+    return np.floor(values, out=values).astype(np.int32)
 
 
 def _sketch(integers: NDArray[np.int32], public: Entropy) -> NDArray[np.int32]:

@@ -4,6 +4,7 @@ Each `take_` method checks one device's reply and raises BadMessage, changing no
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 
 from edge_agent.core.errors import BadMessage, BadSum
@@ -20,51 +21,76 @@ from edge_agent.core.masking.exchange import (
     Shares,
     Survivors,
     Upload,
+    cohort_digest,
     commit_to,
     pair_mask,
     roster_digest,
     verify_advert,
 )
+from edge_agent.core.masking.graph import Graph
 from edge_agent.core.masking.ring import Ring, RunningSum, Vector, apply_mask
-from edge_agent.core.masking.threshold import threshold
 
 _SEALED_SHARE_BYTES = 2 * shamir.SHARE_BYTES + 16
 _TRIAL_KEY = AgreementKey(bytes(KEY_BYTES))
 
 
-def check_entry(entry: Entry, context: Context, others: Sequence[Entry]) -> None:
-    """Keeps out of the roster whatever would make the other devices refuse it."""
-    verify_advert(entry, context)
-    keys = {entry.advert.channel_key, entry.advert.mask_key}
-    if len(keys) < 2 or any(keys & {other.advert.channel_key, other.advert.mask_key} for other in others):
-        raise BadMessage("a key that is already in the roster")
-    for key in keys:
-        _TRIAL_KEY.agree(key)
+class Entries(dict[str, Entry]):
+    """The adverts for one sum, less whatever would make the other devices refuse the roster."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self._keys: set[bytes] = set()
+
+    def take(self, entry: Entry) -> None:
+        verify_advert(entry, self.context)
+        keys = {entry.advert.channel_key, entry.advert.mask_key}
+        if len(keys - self._keys) < 2:
+            raise BadMessage("a key that is already in the roster")
+        for key in keys:
+            _TRIAL_KEY.agree(key)
+        self._keys |= keys
+        self[entry.device] = entry
 
 
 class Aggregator:
-    def __init__(self, context: Context, roster: Roster, rings: Sequence[Ring]) -> None:
-        self.threshold = threshold(len(roster.entries), context.dropout)
-        self._entries = {entry.device: entry for entry in roster.entries}
-        self._roster = roster_digest(context, roster)
+    """`entries` must be in random order, since that decides who is whose neighbour."""
+
+    def __init__(
+        self, context: Context, graph: Graph, entries: Sequence[Entry], layout: bytes, rings: Sequence[Ring]
+    ) -> None:
+        self._graph, self._entries, self._layout = graph, entries, layout
+        self._positions = {entry.device: position for position, entry in enumerate(entries)}
+        self._devices = list(self._positions)
+        self._cohort = cohort_digest(entries)
+        self._roster = roster_digest(context, self.roster(self._devices[0]))
         self._sum = RunningSum(rings)
         self._shares: dict[str, Shares] = {}
         self._uploaded: set[str] = set()
         self._confirmations: dict[str, bytes] = {}
         self._releases: dict[str, Release] = {}
 
+    def roster(self, device: str) -> Roster:
+        around = self._graph.around(self._positions[device])
+        return Roster(
+            [self._entries[position] for position in around],
+            self._layout,
+            self._graph.size,
+            self._cohort,
+            around[0],
+        )
+
     def take_shares(self, device: str, shares: Shares) -> None:
         sealed = shares.by_recipient
-        if sealed.keys() != self._entries.keys() - {device} or {*map(len, sealed.values())} != {
+        if sealed.keys() != {*self._neighbours(device)} or {*map(len, sealed.values())} != {
             _SEALED_SHARE_BYTES
         }:
             raise BadMessage("shares that don't match the roster")
         self._shares[device] = shares
 
     def relay(self, device: str) -> Relay:
-        return Relay(
-            {peer: shares.by_recipient[device] for peer, shares in self._shares.items() if peer != device}
-        )
+        senders = (peer for peer in self._neighbours(device) if peer in self._shares)
+        return Relay({peer: self._shares[peer].by_recipient[device] for peer in senders})
 
     def take_upload(self, device: str, upload: Upload) -> None:
         if device in self._uploaded:
@@ -72,16 +98,28 @@ class Aggregator:
         self._sum.add(upload.rings)
         self._uploaded.add(device)
 
+    @cached_property
     def survivors(self) -> Survivors:
-        return Survivors(sorted(self._uploaded))
+        """Read it only once uploads have closed."""
+        return Survivors.of(map(self._positions.__getitem__, self._uploaded), self._graph.size)
+
+    def survivors_for(self, device: str) -> Survivors:
+        return self.survivors
+
+    @property
+    def uploaders(self) -> list[str]:
+        return sorted(self._uploaded)
 
     def take_confirmation(self, device: str, confirmation: Confirmation) -> None:
-        statement = (self._roster, device, self.survivors().devices)
-        verify(self._entries[device].identity, confirmation.signature, "survivors", *statement)
+        identity = self._entries[self._positions[device]].identity
+        verify(identity, confirmation.signature, "survivors", self._roster, device, self.survivors.bitmap)
         self._confirmations[device] = confirmation.signature
 
-    def confirmations(self) -> Confirmations:
-        return Confirmations(dict(islice(self._confirmations.items(), self.threshold)))
+    def confirmations(self, device: str) -> Confirmations:
+        signers = islice(
+            (peer for peer in self._neighbours(device) if peer in self._confirmations), self._graph.threshold
+        )
+        return Confirmations({peer: self._confirmations[peer] for peer in signers})
 
     def take_release(self, device: str, release: Release) -> None:
         if any(len(share) != shamir.SHARE_BYTES for share in release.shares.values()):
@@ -92,22 +130,29 @@ class Aggregator:
         """The sum of the survivors' vectors."""
         total = self._sum.total
         for device in self._shares:
-            secret, advert = self._rebuild(device), self._entries[device].advert
+            secret, advert = self._rebuild(device), self._entries[self._positions[device]].advert
             if device in self._uploaded and commit_to(secret) == advert.seed_commitment:
                 apply_mask(total, secret, sign=-1)
             elif device not in self._uploaded and (key := AgreementKey(secret)).public == advert.mask_key:
                 # Adding the masks that the dropout would have added cancels its peers' halves.
-                for survivor in self._uploaded:
-                    seed, sign = pair_mask(key, device, self._entries[survivor], self._roster)
+                for survivor in self._uploaded.intersection(self._neighbours(device)):
+                    seed, sign = pair_mask(
+                        key, device, self._entries[self._positions[survivor]], self._roster
+                    )
                     apply_mask(total, seed, sign=sign)
             else:
                 raise BadSum("the devices' shares don't rebuild what was advertised")
         return total
 
+    def _neighbours(self, device: str) -> list[str]:
+        own = self._positions[device]
+        return [self._devices[position] for position in self._graph.around(own) if position != own]
+
     def _rebuild(self, device: str) -> bytes:
+        holders = (self._devices[position] for position in self._graph.holders(self._positions[device]))
         shares = (
             (place, self._releases[holder].shares[device])
-            for place, holder in enumerate(self._entries)
+            for place, holder in enumerate(holders)
             if holder in self._releases and device in self._releases[holder].shares
         )
-        return shamir.combine(dict(islice(shares, self.threshold)))
+        return shamir.combine(dict(islice(shares, self._graph.threshold)))

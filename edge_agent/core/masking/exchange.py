@@ -4,10 +4,12 @@ device:       Advert            Shares           Upload              Confirmatio
 coordinator:           Roster            Relay            Survivors                 Confirmations
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from edge_agent.core.identity.certificates import Certificate, Trust
 from edge_agent.core.identity.keys import AgreementKey, verify
+from edge_agent.core.masking.graph import Assumptions
 from edge_agent.core.randomness import derive_key, digest
 
 
@@ -20,7 +22,7 @@ class Context:
     """A digest of the round's terms: protocol version, fleet, task, round, plan and model."""
     number: int
     """Counts the key exchanges within the round."""
-    dropout: float
+    assumed: Assumptions
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,14 @@ class Entry:
 @dataclass(frozen=True)
 class Roster:
     entries: list[Entry]
+    """The recipient and its neighbours, in order."""
     layout: bytes
     """The packed layout of the vector to sum."""
+    size: int
+    cohort: bytes
+    """A digest of all the entries. On the complete graph, a device checks it."""
+    first: int = 0
+    """The position of the first entry."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,18 @@ class Upload:
 
 @dataclass(frozen=True)
 class Survivors:
-    devices: list[str]
+    bitmap: bytes
+    """A bit for each position."""
+
+    @classmethod
+    def of(cls, positions: Iterable[int], size: int) -> "Survivors":
+        return cls(sum(1 << position for position in positions).to_bytes(-(-size // 8), "little"))
+
+    def __contains__(self, position: int) -> bool:
+        return bool(self.bitmap[position // 8] >> position % 8 & 1)
+
+    def __len__(self) -> int:
+        return int.from_bytes(self.bitmap, "little").bit_count()
 
 
 @dataclass(frozen=True)
@@ -103,10 +122,13 @@ def commit_to(seed: bytes) -> bytes:
     return digest("self mask", seed)
 
 
+def cohort_digest(entries: Iterable[Entry]) -> bytes:
+    return digest(*((entry.identity, *vars(entry.advert).values()) for entry in entries))
+
+
 def roster_digest(context: Context, roster: Roster) -> bytes:
     """Devices that were told different things derive different masks, which then don't cancel."""
-    entries = [(entry.identity, *vars(entry.advert).values()) for entry in roster.entries]
-    return digest(context.terms, context.number, entries, roster.layout)
+    return digest(context.terms, context.number, roster.size, roster.cohort, roster.layout)
 
 
 def pair_mask(own: AgreementKey, device: str, peer: Entry, roster: bytes) -> tuple[bytes, int]:

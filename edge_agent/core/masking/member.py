@@ -1,6 +1,7 @@
 """A device's side of one masked sum. Its secrets live in memory alone, and each step runs once."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -21,13 +22,14 @@ from edge_agent.core.masking.exchange import (
     Shares,
     Survivors,
     advert_statement,
+    cohort_digest,
     commit_to,
     pair_mask,
     roster_digest,
     verify_advert,
 )
+from edge_agent.core.masking.graph import MAX_NEIGHBOURS, graph_for
 from edge_agent.core.masking.ring import Vector, apply_mask
-from edge_agent.core.masking.threshold import MAX_COHORT, is_safe, threshold
 from edge_agent.core.policy import Policy
 from edge_agent.core.randomness import SEED_BYTES, Entropy, derive_key
 
@@ -50,19 +52,20 @@ class Member:
     def share(self, roster: Roster) -> Shares:
         self._step("share")
         self._entries = self._checked(roster.entries)
+        self._place(roster)
         self._roster = roster_digest(self._context, roster)
-        self._threshold = threshold(len(self._entries), self._context.dropout)
         self._channels = {
             peer: self._channel_key.agree(entry.advert.channel_key)
             for peer, entry in self._entries.items()
             if peer != self._me
         }
+        holders = list(self._entries if self._graph.complete else self._channels)
         seed_shares, key_shares = (
-            shamir.split(secret, holders=len(self._entries), threshold=self._threshold, entropy=self._entropy)
+            shamir.split(secret, holders=len(holders), threshold=self._graph.threshold, entropy=self._entropy)
             for secret in (self._seed, self._mask_key.secret)
         )
-        pairs = dict(zip(self._entries, map(bytes.__add__, seed_shares, key_shares), strict=True))
-        self._held = {self._me: pairs.pop(self._me)}
+        pairs = dict(zip(holders, map(bytes.__add__, seed_shares, key_shares), strict=True))
+        self._held = {self._me: pairs.pop(self._me)} if self._graph.complete else {}
         return Shares(
             {peer: self._cipher(self._me, peer).encrypt(_NONCE, pairs[peer], None) for peer in pairs}
         )
@@ -75,7 +78,7 @@ class Member:
             # One peer's bad share mustn't stop the sum: other holders can stand in for this one.
             with suppress(InvalidTag):
                 self._held[peer] = self._cipher(peer, self._me).decrypt(_NONCE, sealed, None)
-        self._require_enough(len(self._held), "shared their keys")
+        _require_enough(len(self._held), self._graph.threshold, "shared their keys")
         self._masked_with = {self._me, *relay.by_sender}
         apply_mask(vector, self._seed, sign=1)
         for peer in relay.by_sender:
@@ -84,24 +87,33 @@ class Member:
 
     def confirm(self, survivors: Survivors) -> Confirmation:
         self._step("confirm")
-        self._survivors = sorted(set(survivors.devices))
+        size, bitmap = self._graph.size, survivors.bitmap
+        fits = len(bitmap) == -(-size // 8) and int.from_bytes(bitmap, "little") >> size == 0
+        _refuse_unless(fits, "a survivor list of another cohort")
+        self._bitmap = bitmap
+        self._survivors = [peer for peer, position in self._positions.items() if position in survivors]
         _refuse_unless(self._me in self._survivors, "a survivor list without this device")
         _refuse_unless(self._masked_with.issuperset(self._survivors), "survivors that it didn't mask with")
-        self._require_enough(len(self._survivors), "survived")
-        return Confirmation(self._identity.sign("survivors", self._roster, self._me, self._survivors))
+        _require_enough(
+            len(survivors), max(self._graph.fewest_survivors, self._policy.min_cohort), "survived"
+        )
+        return Confirmation(self._identity.sign("survivors", self._roster, self._me, bitmap))
 
     def release(self, confirmations: Confirmations) -> Release:
         """One kind of share for each peer, never both: together they would unmask its upload."""
         self._step("release")
+        needed = self._graph.threshold - self._graph.complete  # There, its own confirmation counts.
         signers = [peer for peer in self._survivors if peer in confirmations.signatures and peer != self._me]
-        _refuse_unless(len(signers) + 1 >= self._threshold, "too few confirmations of the survivor list")
-        for peer in signers[: self._threshold - 1]:
-            statement = (self._roster, peer, self._survivors)
+        _refuse_unless(len(signers) >= needed, "too few confirmations of the survivor list")
+        for peer in signers[:needed]:
+            statement = (self._roster, peer, self._bitmap)
             verify(self._entries[peer].identity, confirmations.signatures[peer], "survivors", *statement)
-        seed, key = slice(shamir.SHARE_BYTES), slice(shamir.SHARE_BYTES, None)
-        return Release(
-            {peer: pair[seed if peer in self._survivors else key] for peer, pair in self._held.items()}
+        seed, key, survivors = (
+            slice(shamir.SHARE_BYTES),
+            slice(shamir.SHARE_BYTES, None),
+            set(self._survivors),
         )
+        return Release({peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()})
 
     def _step(self, name: str) -> None:
         if next(self._steps, None) != name:
@@ -109,25 +121,37 @@ class Member:
             raise BadMessage(f"a request to {name} out of turn")
 
     def _checked(self, roster: list[Entry]) -> dict[str, Entry]:
-        _refuse_unless(len(roster) <= MAX_COHORT, "an oversized roster")
+        _refuse_unless(len(roster) <= MAX_NEIGHBOURS + 1, "an oversized roster")
         entries = {entry.device: entry for entry in roster}
         keys = {key for entry in roster for key in (entry.advert.channel_key, entry.advert.mask_key)}
         _refuse_unless(len(entries) == len(roster), "a roster that names a device twice")
         _refuse_unless(len(keys) == 2 * len(roster), "a roster that holds a key twice")
         own = entries.get(self._me)
         _refuse_unless(own is not None and own.advert == self.advert, "a roster without this device's keys")
-        safe = is_safe(len(roster), self._context.dropout, self._policy.colluders)
-        if not safe or len(roster) < self._policy.min_cohort:
-            raise SitOut(Reason.COHORT_TOO_SMALL, f"A cohort of {len(roster)} is too small for the policy.")
         for entry in roster:
             if entry is not own:
                 verify_certificate(entry.certificate, self._context.trust)
                 verify_advert(entry, self._context)
         return entries
 
-    def _require_enough(self, count: int, did: str) -> None:
-        if count < max(self._threshold, self._policy.min_cohort):
-            raise SitOut(Reason.COHORT_TOO_SMALL, f"Only {count} devices {did}, too few to hide among.")
+    def _place(self, roster: Roster) -> None:
+        assumed = self._context.assumed
+        graph = graph_for(roster.size, assumed)
+        by_policy = graph_for(
+            roster.size, replace(assumed, colluders=max(assumed.colluders, self._policy.colluders))
+        )
+        if not graph or graph != by_policy or roster.size < self._policy.min_cohort:
+            raise SitOut(Reason.COHORT_TOO_SMALL, f"A cohort of {roster.size} isn't safe under the policy.")
+        self._graph = graph
+        self._positions = {
+            peer: (roster.first + index) % graph.size for index, peer in enumerate(self._entries)
+        }
+        in_place = list(self._positions.values()) == graph.around(self._positions[self._me])
+        _refuse_unless(in_place, "a roster with the wrong neighbours")
+        _refuse_unless(
+            not graph.complete or roster.cohort == cohort_digest(roster.entries),
+            "a roster with a false digest",
+        )
 
     def _cipher(self, sender: str, recipient: str) -> ChaCha20Poly1305:
         secret = self._channels[recipient if sender == self._me else sender]
@@ -137,3 +161,8 @@ class Member:
 def _refuse_unless(condition: bool, request: str) -> None:
     if not condition:
         raise BadMessage(request)
+
+
+def _require_enough(count: int, needed: int, did: str) -> None:
+    if count < needed:
+        raise SitOut(Reason.COHORT_TOO_SMALL, f"Only {count} devices {did}, too few to hide among.")

@@ -24,6 +24,10 @@ class Ring:
     bits: int
     size: int
 
+    def __post_init__(self) -> None:
+        if not 1 <= self.bits <= 64:
+            raise BadMessage("an impossible ring")
+
     @property
     def word_bytes(self) -> int:
         return next(width for width in (1, 2, 4, 8) if 8 * width >= self.bits)
@@ -81,6 +85,12 @@ def pack_vector(rings: Sequence[Ring], vector: Vector) -> list[bytes]:
     return [ring.pack(values) for ring, values in zip(rings, vector, strict=True)]
 
 
+def unpack_vector(rings: Sequence[Ring], packed: Sequence[bytes]) -> Vector:
+    if len(packed) != len(rings):
+        raise BadMessage("an upload of the wrong size")
+    return [ring.unpack(data) for ring, data in zip(rings, packed, strict=True)]
+
+
 class RunningSum:
     """Adds uploads as they come, so that none is kept."""
 
@@ -89,8 +99,5 @@ class RunningSum:
         self.total: Vector = [ring.zeros() for ring in rings]
 
     def add(self, packed: Sequence[bytes]) -> None:
-        if len(packed) != len(self._rings):
-            raise BadMessage("an upload of the wrong size")
-        vector = [ring.unpack(data) for ring, data in zip(self._rings, packed, strict=True)]
-        for total, values in zip(self.total, vector, strict=True):
+        for total, values in zip(self.total, unpack_vector(self._rings, packed), strict=True):
             total += values

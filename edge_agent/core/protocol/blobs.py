@@ -30,6 +30,8 @@ class Blob:
 class Fetch:
     digest: bytes
     offset: int
+    shared: bool = False
+    """The device is listening for a publication to the whole cohort."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Parcel:
     def piece(self, offset: int) -> Piece:
         if not 0 <= offset < self.blob.size:
             raise BadMessage("a request beyond the end of a download")
-        return Piece(self.blob.digest, offset, self.data[offset : offset + PIECE_BYTES])
+        return Piece(self.blob.digest, offset, self.data[offset : (offset // PIECE_BYTES + 1) * PIECE_BYTES])
 
 
 class Download:
@@ -64,19 +66,21 @@ class Download:
         self.blob = blob
         self._content = content
         self._pieces: list[bytes] = []
+        self._early: dict[int, bytes] = {}
         self._offset = 0 if content is None else blob.size
 
     @property
     def wanted(self) -> Fetch | None:
         return Fetch(self.blob.digest, self._offset) if self._offset < self.blob.size else None
 
-    def add(self, piece: Piece) -> bool:
-        """Whether it was the piece wanted."""
-        if not piece.data or Fetch(piece.digest, piece.offset) != self.wanted:
-            return False
-        self._pieces.append(piece.data)
-        self._offset += len(piece.data)
-        return True
+    def add(self, piece: Piece) -> None:
+        """Pieces may come in any order, and may overlap."""
+        if piece.data and piece.offset + len(piece.data) <= self.blob.size:
+            self._early[piece.offset] = piece.data
+        for offset in sorted(self._early):
+            if offset <= self._offset:
+                self._pieces.append(self._early.pop(offset)[self._offset - offset :])
+                self._offset += len(self._pieces[-1])
 
     def content(self) -> bytes:
         return self.blob.open(b"".join(self._pieces)) if self._content is None else self._content

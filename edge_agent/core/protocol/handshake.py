@@ -11,6 +11,10 @@ from edge_agent.core.identity.keys import SigningKey, verify
 from edge_agent.core.records import pack, tag_union
 
 PROTOCOL_VERSION = 1
+COPIED = (
+    "Another device has this one's identity, so its home was copied or restored. "
+    "Run `edge-agent enroll --new-identity` with a new token."
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,10 +14,13 @@ from edge_agent.core.masking.exchange import (
     Survivors,
     Upload,
 )
-from edge_agent.core.protocol.blobs import Fetch, Piece
+from edge_agent.core.masking.graph import Assumptions
+from edge_agent.core.privacy.noise import Noise
+from edge_agent.core.protocol.blobs import Blob, Fetch, Piece
 from edge_agent.core.protocol.directions import Directions
 from edge_agent.core.protocol.handshake import Signed
 from edge_agent.core.protocol.offers import ModelStatus, Offer
+from edge_agent.core.protocol.publication import WORTH_SHARING_BYTES, Publication
 from edge_agent.core.protocol.work import Work
 from edge_agent.core.randomness import digest
 from edge_agent.core.records import pack, tag_union
@@ -67,8 +70,18 @@ class Terms(Signed):
     """Rises with each attempt at any round within an epoch."""
     max_devices: int
     masking: bool
-    dropout: float
+    assumed: Assumptions
     work: Work
+    noise: Noise | None = None
+    key: bytes = b""
+    """Opens the round's publications."""
+
+    def publications(self) -> dict[Blob, Publication]:
+        return {
+            blob: Publication(blob, key=self.key, task=self.task, slot=slot)
+            for slot, blob in enumerate(self.work.blobs)
+            if blob.size * self.max_devices >= WORTH_SHARING_BYTES
+        }
 
     def digest(self) -> bytes:
         return digest(pack(self))
@@ -91,6 +104,7 @@ class Collect:
     """Asks for an upload with no masks."""
 
     layout: bytes
+    cohort: int
 
 
 @dataclass(frozen=True)

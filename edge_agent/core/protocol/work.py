@@ -3,11 +3,38 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from edge_agent.core.compression.projections import Projection
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.privacy.clipping import Clipping
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.offers import Edition
 from edge_agent.core.records import tag_union
 from edge_agent.core.scoring import Loss
+
+
+@dataclass(frozen=True)
+class Step:
+    """The difference that leads on from the snapshot whose digest starts with `base`."""
+
+    base: bytes
+    difference: Blob
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    digest: bytes
+    whole: Blob
+    steps: tuple[Step, ...] = ()
+    """Newest first. Each leads to the base of the one before, and the first to this model."""
+
+    def route(self, held: bytes | None) -> tuple[Blob, ...]:
+        """What a device that holds that snapshot must download, in the order to apply it."""
+        if held == self.digest:
+            return ()
+        for count, step in enumerate(self.steps, 1):
+            if held and held.startswith(step.base):
+                return tuple(step.difference for step in reversed(self.steps[:count]))
+        return (self.whole,)
 
 
 @dataclass(frozen=True)
@@ -20,36 +47,54 @@ class _OnData:
 
     data: DataSpec
 
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        """All that any device might download."""
+        return ()
+
+    def needs(self, held: bytes | None) -> tuple[Blob, ...]:
+        return self.blobs
+
 
 @dataclass(frozen=True)
 class OnPlan(_OnData):
     plan: Blob
-    weights: Blob
+    model: ModelSource
+    loss_bound: float
+    """Under noise, a device reports no higher loss than this."""
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
-        return self.plan, self.weights
+        return self.plan, self.model.whole, *(step.difference for step in self.model.steps)
+
+    def needs(self, held: bytes | None) -> tuple[Blob, ...]:
+        return self.plan, *self.model.route(held)
 
 
 @dataclass(frozen=True)
 class Evaluation(OnPlan):
     """Scores a task's model on held-out rows."""
 
-    kind, shares = "evaluation", "scores and example count"
+    kind, shares = "evaluation", "scores"
 
 
 @dataclass(frozen=True)
 class Training(OnPlan):
-    kind, shares, single_answer = "training", "update, loss and example count", False
+    kind, shares, single_answer = "training", "update and loss", False
     epochs: int
     learning_rate: float
+    projections: tuple[Projection, ...]
+    clipping: Clipping | None = None
+    """Under noise, where there is one projection."""
+    adaptive: bool = False
+    """Whether the device also says if its update was within the clip."""
 
 
 @dataclass(frozen=True)
 class Comparison(_OnData):
     """Scores a release's model and the one that it would replace, without installing either."""
 
-    kind, shares = "comparison", "scores and example count"
+    kind, shares = "comparison", "scores"
     current: Edition
     candidate: Edition
     loss: Loss

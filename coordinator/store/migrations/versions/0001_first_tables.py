@@ -88,7 +88,7 @@ def upgrade() -> None:
         sa.Column("task", sa.String(), nullable=False),
         sa.Column("round", sa.BigInteger(), nullable=False),
         sa.Column("devices", sa.BigInteger(), nullable=False),
-        sa.Column("examples", sa.BigInteger(), nullable=False),
+        sa.Column("examples", sa.BigInteger(), nullable=True),
         sa.Column("loss", sa.Double(), nullable=False),
         sa.Column("loss_spread", sa.Double(), nullable=False),
         sa.Column("accuracy", sa.Double(), nullable=True),
@@ -120,17 +120,30 @@ def upgrade() -> None:
         sa.Column("round", sa.BigInteger(), nullable=False),
         sa.Column("finished", sa.Double(), nullable=False),
         sa.Column("devices", sa.BigInteger(), nullable=False),
-        sa.Column("examples", sa.BigInteger(), nullable=False),
+        sa.Column("examples", sa.BigInteger(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("loss", sa.Double(), nullable=False),
         sa.Column("bytes_up", sa.BigInteger(), nullable=False),
         sa.Column("bytes_down", sa.BigInteger(), nullable=False),
         sa.Column("attempts", sa.BigInteger(), nullable=False),
+        sa.Column("epsilon", sa.Double(), nullable=True),
+        sa.Column("clip", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(
             ["task"],
             ["tasks.id"],
         ),
         sa.PrimaryKeyConstraint("task", "round"),
+    )
+    op.create_table(
+        "spends",
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("uploads", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["task"],
+            ["tasks.id"],
+        ),
+        sa.PrimaryKeyConstraint("task", "device"),
     )
     op.create_table(
         "assignments",

@@ -1,0 +1,1 @@
+"""Decides, from released sums alone, how little can travel each way."""

@@ -1,0 +1,1 @@
+"""Differential privacy: clipping, discrete Gaussian noise, and its accounting."""

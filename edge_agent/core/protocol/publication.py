@@ -1,0 +1,48 @@
+"""One publication of a download for a whole cohort, on a topic that its devices hear during the round.
+
+It is sealed with a key from the round's terms, so a device that wasn't invited, or has been revoked, can't
+read it. Nothing is acknowledged: whoever misses a chunk fetches it through its own session.
+"""
+
+from struct import Struct
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from edge_agent.core.protocol.blobs import Blob, Piece
+from edge_agent.core.protocol.chunks import CHUNK_BYTES
+from edge_agent.core.protocol.topics import EVERYONE
+from edge_agent.core.randomness import derive_key, digest
+
+PUBLICATION_MARK = b"\x01"
+WORTH_SHARING_BYTES = 128 * 1024
+"""If a cohort's copies come to less, subscribing costs more than it saves."""
+
+# mark, the start of the blob's digest, offset
+_HEADER = Struct("<c4sQ")
+
+
+class Publication:
+    def __init__(self, blob: Blob, *, key: bytes, task: str, slot: int) -> None:
+        self.blob = blob
+        self.address = f"{EVERYONE}/{digest(task)[:6].hex()}/{slot}"
+        self._cipher = ChaCha20Poly1305(derive_key(key, "publication", blob.digest))
+
+    def packets(self, piece: Piece) -> list[bytes]:
+        packets = []
+        for start in range(0, len(piece.data), CHUNK_BYTES):
+            header = _HEADER.pack(PUBLICATION_MARK, self.blob.digest, piece.offset + start)
+            packets.append(
+                header + self._cipher.encrypt(header[1:], piece.data[start : start + CHUNK_BYTES], None)
+            )
+        return packets
+
+    def open(self, packet: bytes) -> Piece | None:
+        """None unless it is a true part of this publication."""
+        if len(packet) <= _HEADER.size or packet[1:5] != self.blob.digest[:4]:
+            return None
+        try:
+            data = self._cipher.decrypt(packet[1 : _HEADER.size], packet[_HEADER.size :], None)
+        except InvalidTag:
+            return None
+        return Piece(self.blob.digest, _HEADER.unpack_from(packet)[2], data)

@@ -1,0 +1,229 @@
+"""One round's work on local data, away from the thread that runs the protocol."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+
+import numpy as np
+
+from edge_agent.core.compression.hadamard import Floats
+from edge_agent.core.compression.projections import TopK
+from edge_agent.core.compression.snapshot import Snapshot
+from edge_agent.core.errors import BadMessage, Reason, SitOut
+from edge_agent.core.plan import Weights
+from edge_agent.core.policy import MEGABYTE
+from edge_agent.core.privacy import learning
+from edge_agent.core.privacy.measure import Measure
+from edge_agent.core.protocol.blobs import Blob, Download
+from edge_agent.core.protocol.messages import Terms
+from edge_agent.core.protocol.offers import Edition
+from edge_agent.core.protocol.work import Comparison, Evaluation, OnPlan, Training
+from edge_agent.core.randomness import Entropy, random_integer
+from edge_agent.core.segments import (
+    Contribution,
+    comparison_segments,
+    evaluation_segments,
+    require_finite,
+    training_segments,
+)
+from edge_agent.data import Part
+from edge_agent.data.limits import DATASET_ALLOWANCE
+from edge_agent.device.consent import check_memory, check_time
+from edge_agent.device.workshop import Workshop
+from edge_agent.training.inference import InferenceModel
+from edge_agent.training.trainer import Trainer
+
+# Whether these arise depends on the values in the data, so under noise even sitting out would say something.
+_TELLING = {
+    Reason.NO_ROWS,
+    Reason.MISSING_VALUES,
+    Reason.BAD_LABELS,
+    Reason.DATA_NOT_FINITE,
+    Reason.UPDATE_NOT_FINITE,
+    Reason.UNREADABLE_DATA,
+}
+
+
+class Job:
+    """`result` gives what the device contributes."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        terms: Terms,
+        downloads: Mapping[Blob, Download],
+        held: Snapshot | None,
+        entropy: Entropy,
+    ) -> None:
+        self.concealed: SitOut | None = None
+        """The fault, if any, in whose place the device sends zeros and noise."""
+        self._workshop, self._terms, self._downloads, self._held, self._entropy = (
+            workshop,
+            terms,
+            downloads,
+            held,
+            entropy,
+        )
+        self._cancelled = threading.Event()
+        self.result: Future[Contribution] = workshop.runner(self._run)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def _run(self) -> Contribution:
+        self._began = time.monotonic()
+        self._checkpoint()
+        DATASET_ALLOWANCE.set(self._workshop.policy.max_memory_mb * MEGABYTE)
+        match work := self._terms.work:
+            case Training():
+                return self._train_privately(work) if self._terms.noise else self._train(work)
+            case Evaluation():
+                return self._evaluate(work)
+            case Comparison():
+                return self._compare(work)
+
+    def _train(self, work: Training) -> Contribution:
+        updates, examples, loss = self._fit(work, *self._trainer(work))
+        task, keepsakes = self._terms.task, self._workshop.keepsakes
+        carrying = [index for index, each in enumerate(work.projections) if isinstance(each, TopK)]
+        for index, residual in zip(
+            carrying, keepsakes.get(task, "residual") or [] if carrying else [], strict=False
+        ):
+            updates[index] += residual
+        projected = [each.apply(update) for each, update in zip(work.projections, updates, strict=True)]
+        residuals = [updates[index] - projected[index] for index in carrying]
+
+        def carry_over() -> None:
+            if residuals:
+                keepsakes.put(task, "residual", list(residuals))
+
+        return Contribution(training_segments(projected, examples=examples, loss=loss), on_sent=carry_over)
+
+    def _train_privately(self, work: Training) -> Contribution:
+        trainer, weights = self._trainer(work)
+        (projection,), clipping, sizes = (
+            work.projections,
+            work.clipping,
+            [each.size for each in weights.values()],
+        )
+        if not clipping:
+            raise BadMessage("noise with no clip")
+
+        def counts() -> learning.Counts:
+            (update,), _, loss = self._fit(work, trainer, weights)
+            require_finite(update, loss)
+            return learning.training_counts(
+                projection.apply(update),
+                loss / work.loss_bound,
+                clipping,
+                self._entropy,
+                adaptive=work.adaptive,
+            )
+
+        length = projection.length(sum(sizes[index] for index in projection.tensors))
+        return self._whatever_the_data(counts, learning.training_measures(length, adaptive=work.adaptive))
+
+    def _fit(self, work: Training, trainer: Trainer, weights: Weights) -> tuple[list[Floats], int, float]:
+        """The update for each projection, the example count and the loss."""
+        examples = self._workshop.datasets.load(work.data, input_shape=trainer.plan.input_shape)
+        loss = trainer.fit(
+            examples.x,
+            examples.y,
+            epochs=work.epochs,
+            learning_rate=work.learning_rate,
+            seed=random_integer(self._entropy),
+            checkpoint=self._checkpoint,
+        )
+        changes = [tensor.ravel() for tensor in trainer.weights().values()]
+        with np.errstate(over="ignore", invalid="ignore"):
+            for change, before in zip(changes, weights.values(), strict=True):
+                change -= before.ravel()
+        parts = ([changes[index] for index in each.tensors] for each in work.projections)
+        return [part[0] if len(part) == 1 else np.concatenate(part) for part in parts], len(examples.y), loss
+
+    def _evaluate(self, work: Evaluation) -> Contribution:
+        trainer, _ = self._trainer(work)
+
+        def score() -> tuple[int, float, float]:
+            examples = self._workshop.datasets.load(
+                work.data, input_shape=trainer.plan.input_shape, part="holdout"
+            )
+            result = trainer.evaluate(examples.x, examples.y, checkpoint=self._checkpoint)
+            return result.examples, result.loss, result.accuracy or 0
+
+        def counts() -> learning.Counts:
+            _, loss, accuracy = score()
+            return learning.evaluation_counts(
+                loss / work.loss_bound if loss < work.loss_bound else 1, accuracy
+            )
+
+        return (
+            self._whatever_the_data(counts, learning.EVALUATION_MEASURES)
+            if self._terms.noise
+            else evaluation_segments(*score(), self._entropy)
+        )
+
+    def _compare(self, work: Comparison) -> Contribution:
+        examples, *current = self._score(work, work.current)
+        try:
+            _, *candidate = self._score(work, work.candidate)
+        except SitOut as fault:
+            if fault.reason not in (Reason.BAD_PLAN, Reason.WRONG_SHAPE, Reason.BAD_LABELS):
+                raise
+            candidate = [math.inf, 0]  # The current model ran on these rows, so the fault is the candidate's.
+        return comparison_segments(examples, *zip(current, candidate, strict=True))
+
+    def _score(self, work: Comparison, edition: Edition) -> tuple[int, float, float]:
+        self._require_room(3 * edition.blob.inflated_size)
+        model = InferenceModel(self._downloads[edition.blob].content(), edition.interface)
+        part: Part = "holdout" if work.data.holdout else "train"
+        examples = self._workshop.datasets.load(
+            work.data, input_shape=edition.interface.example_shape, part=part
+        )
+        result = model.evaluate(examples.x, examples.y, loss=work.loss, checkpoint=self._checkpoint)
+        return result.examples, result.loss, result.accuracy or 0
+
+    def _whatever_the_data(
+        self, counts: Callable[[], learning.Counts], measures: Mapping[str, Measure]
+    ) -> Contribution:
+        try:
+            return Contribution(counts(), measures)
+        except SitOut as fault:
+            if fault.reason not in _TELLING or not self._terms.noise:
+                raise
+            self.concealed = fault
+            return Contribution(
+                {name: np.zeros(each.size, np.int64) for name, each in measures.items()}, measures
+            )
+
+    def _trainer(self, work: OnPlan) -> tuple[Trainer, Weights]:
+        workshop, held = self._workshop, self._held
+        trainer = workshop.bench.trainer_for(
+            self._downloads[work.plan], lambda plan: self._require_room(plan.memory_bytes)
+        )
+        if not workshop.keepsakes.get(self._terms.task, "plan"):
+            workshop.keepsakes.put(
+                self._terms.task, "plan", [np.frombuffer(self._downloads[work.plan].content(), np.uint8)]
+            )
+        DATASET_ALLOWANCE.set(workshop.policy.max_memory_mb * MEGABYTE - trainer.plan.memory_bytes)
+        route = [self._downloads[blob] for blob in work.model.route(held.digest if held else None)]
+        workshop.hold_model(self._terms.task, None)  # If it proves damaged, the next round starts afresh.
+        snapshot = workshop.bench.snapshot_for(work.model, held, route)
+        workshop.hold_model(self._terms.task, snapshot)
+        weights = snapshot.weights(trainer.plan.shapes)
+        workshop.on_model(self._terms.name, trainer.plan, weights)
+        trainer.set_weights(weights)
+        return trainer, weights
+
+    def _require_room(self, memory_bytes: int) -> None:
+        check_memory(memory_bytes, self._workshop.policy)
+        disk_bytes = sum(blob.inflated_size for blob in self._downloads)
+        self._workshop.conditions.require_room(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
+
+    def _checkpoint(self) -> None:
+        self._workshop.conditions.checkpoint(self._cancelled)
+        if self._cancelled.is_set():
+            raise SitOut(Reason.NOT_ELIGIBLE, "The work was called off.")
+        check_time(time.monotonic() - self._began, self._workshop.policy)
