@@ -1,17 +1,20 @@
 """The server side of edgefed."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from coordinator.client import Client
     from coordinator.compiler import compile_model
 
-__all__ = ["compile_model"]
+__all__ = ["Client", "compile_model"]
 
+_MODULES = {"Client": "client", "compile_model": "compiler"}
 
-def __getattr__(name: str) -> object:
-    # Importing on first use keeps `edgefed --help` quick.
-    if name != "compile_model":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from coordinator.compiler import compile_model
+if not TYPE_CHECKING:
 
-    return compile_model
+    def __getattr__(name: str) -> object:
+        # Importing on first use keeps `edgefed --help` quick.
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""What a training task will cost and give, worked out before anything is spent."""
+"""What a task will cost and give, worked out before anything is spent."""
 
 import math
 import os
@@ -8,9 +8,11 @@ from coordinator.compression.channels import channels_for
 from coordinator.compression.downlink import Downlink
 from coordinator.compression.traffic import fit_budget, key_bytes, upload_bytes
 from coordinator.privacy_settings import DEFAULT_CLIP
+from coordinator.query_task import QueryTask
 from coordinator.rounds.noisy_sum import counts_layout, total_deviation
 from coordinator.rounds.private_averaging import PrivateAveraging
 from coordinator.task import Task
+from edge_agent.core.masking.graph import MAX_COHORT
 from edge_agent.core.plan import Plan, Weights
 from edge_agent.core.policy import Policy
 from edge_agent.core.privacy import learning
@@ -93,6 +95,29 @@ def describe_forecast(task: Task, plan: Plan, weights: Weights) -> str:
         [
             *rows,
             *(_noise_rows(task, plan) if task.noise else [("Noise", "none; set `epsilon` under [privacy]")]),
+        ]
+    )
+
+
+def describe_query(task: QueryTask, fleet_size: int) -> str:
+    inquiry, fewest, privacy = task.inquiry(0, b""), task.cohort.min_devices, task.privacy
+    assert inquiry.question
+    devices = max(min(task.query.devices or fleet_size, MAX_COHORT), fewest)
+    layout = counts_layout(inquiry.question.measures, task.noise, privacy.assumed, devices, {})
+    noise = (
+        f"epsilon {privacy.epsilon:g} at delta {privacy.delta:g} for each {task.query.unit}"
+        if task.noise
+        else "no noise"
+    )
+    return table(
+        [
+            (
+                "Up",
+                f"about {size(layout.packed_bytes + key_bytes(devices, privacy.masks))} a device in the "
+                f"first of at most {inquiry.stages} rounds",
+            ),
+            ("Privacy", noise),
+            ("Cohort needed", f"{fewest} devices; the fleet has {fleet_size}"),
         ]
     )
 

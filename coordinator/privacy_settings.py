@@ -25,6 +25,7 @@ class PrivacySettings:
         "weighted": "Under noise every device weighs the same: an uncapped weight would void the guarantee.",
         "raw_metrics": "Under noise, metrics are noised and charged too: "
         "exact ones would void the guarantee.",
+        "unit": "Put it under [query]. Training always protects a whole device.",
         "noise_multiplier": "The noise follows from `epsilon`, `delta` and `participations`.",
     }
 

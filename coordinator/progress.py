@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from coordinator.overview import evaluation_status
+from coordinator.query_output import render_bars
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
-from coordinator.words import describe_evaluation
+from coordinator.words import describe_evaluation, explain_obstacles
 from edge_agent.core.settings import require
 from edge_agent.host.tables import size
 
@@ -20,9 +21,9 @@ QUIET_SECONDS = 1.5
 
 
 class Progress:
-    def __init__(self, store: Store, task_id: str) -> None:
-        self._tasks, self._task_id = store.tasks, task_id
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    def __init__(self, store: Store, task_id: str, *, quiet: bool = False) -> None:
+        self._tasks, self._queries, self._task_id = store.tasks, store.queries, task_id
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
         self._spinner = self._console.status("")
         self._shown = self._evaluated = 0
         self._wait: tuple[int, str] = (0, "")
@@ -48,7 +49,9 @@ class Progress:
         rows: list[RoundRow | EvaluationRow] = [*rounds, *evaluations]
         for row in sorted(rows, key=lambda row: row.round):
             if isinstance(row, RoundRow):
-                self._console.print(_describe(row, task.rounds))
+                self._console.print(
+                    self._describe_run(row) if task.kind == "query" else _describe(row, task.rounds)
+                )
                 self._shown = row.round
             else:
                 self._console.print(f"after round {row.round}: {describe_evaluation(evaluation_status(row))}")
@@ -65,6 +68,12 @@ class Progress:
             time.sleep(POLL_SECONDS)
         return task
 
+    def _describe_run(self, row: RoundRow) -> str:
+        result = self._queries.results(row.task, after=row.round - 1)[0]
+        return render_bars(result) + (
+            f"\nNot counted: {explain_obstacles(result['sat_out'])[2:]}." if result["sat_out"] else ""
+        )
+
     def _show_wait(self, round_: int, detail: str) -> None:
         line, now = f"round {round_}: {detail}", time.monotonic()
         if (round_, detail) != self._wait:
@@ -76,10 +85,11 @@ class Progress:
 
 
 def require_finished(task: TaskRow) -> None:
+    require(task.state != State.FAILED, f"{task.name} has {task.detail}.")
     why = f": {task.detail}" if task.detail else ""
     if task.state == State.FINISHED and task.detail:
-        require(task.round > 0, f"{task.name} {task.detail}.")
-        print(f"{task.name} {task.detail}.")
+        require(task.round > 0, f"{task.name}: {task.detail}.")
+        print(f"{task.name}: {task.detail}.")
     require(task.state == State.FINISHED, f"{task.name} is {task.state} after {task.round} rounds{why}.")
 
 

@@ -4,12 +4,12 @@ import logging
 import math
 from dataclasses import replace
 
+from coordinator.board import TaskBoard
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.fleet.switchboard import Switchboard
 from coordinator.home import Home
 from coordinator.releases.distributor import Distributor
-from coordinator.rounds.board import TaskBoard
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.store.store import Store
 from edge_agent.core.errors import BadMessage

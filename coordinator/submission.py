@@ -1,53 +1,123 @@
 """From a task file to a task that is ready to run."""
 
+import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from coordinator.compiler import CompiledModel
 from coordinator.compiler.settings import compile_task
-from coordinator.forecast import describe_forecast, settle
+from coordinator.forecast import describe_forecast, describe_query, settle
+from coordinator.query_task import DEFAULT_PRIVACY, QueryTask
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.settings import MAX_SETTINGS_BYTES, parse_settings, require
+from edge_agent.core.settings import MAX_SETTINGS_BYTES, read_tables, require, settings_from
+
+if TYPE_CHECKING:
+    from coordinator.compiler import CompiledModel
 
 
 @dataclass(frozen=True)
-class Submission:
+class TrainingSubmission:
     task: Task
-    compiled: CompiledModel
+    compiled: "CompiledModel"
 
-    def settled(self, fleet_size: int) -> "Submission":
-        return replace(self, task=settle(self.task, self.compiled.plan, fleet_size=fleet_size))
+    def for_fleet_of(self, devices: int) -> "TrainingSubmission":
+        """For a fleet that can't grow, where waiting for a fuller round would be pointless."""
+        training = self.task.training
+        return replace(
+            self,
+            task=replace(
+                self.task,
+                training=replace(training, devices_per_round=min(training.devices_per_round, devices)),
+            ),
+        )
 
     def forecast(self, fleet_size: int) -> str:
-        return describe_forecast(self.settled(fleet_size).task, self.compiled.plan, self.compiled.weights)
+        plan = self.compiled.plan
+        return describe_forecast(settle(self.task, plan, fleet_size=fleet_size), plan, self.compiled.weights)
 
     def store(self, store: Store) -> str:
         """Returns the new task's id."""
-        compiled, task = self.compiled, self.settled(store.devices.count_with(self.task.training.labels)).task
-        return store.tasks.add(task, model=compiled.model, plan=compiled.plan, weights=compiled.weights)
+        model, plan, weights = self.compiled.model, self.compiled.plan, self.compiled.weights
+        task = settle(self.task, plan, fleet_size=store.devices.count_with(self.task.cohort.labels))
+        return store.tasks.add_training(task, model=model, plan=plan, weights=weights)
+
+
+@dataclass(frozen=True)
+class QuerySubmission:
+    task: QueryTask
+
+    def for_fleet_of(self, devices: int) -> "QuerySubmission":
+        return self
+
+    def forecast(self, fleet_size: int) -> str:
+        return describe_query(self.task, fleet_size)
+
+    def store(self, store: Store) -> str:
+        self.task.require_enough(store.devices.count_with(self.task.query.labels))
+        return store.tasks.add_query(self.task)
+
+
+Submission = TrainingSubmission | QuerySubmission
 
 
 def read_submission(path: Path) -> Submission:
     try:
         with path.open("rb") as file:
-            task = parse_settings(file.read(MAX_SETTINGS_BYTES + 1), Task, source=str(path))
+            tables = read_tables(file.read(MAX_SETTINGS_BYTES + 1), source=str(path))
     except OSError as error:
         raise EdgefedError(
             f"The task file {path} can't be read: {error.strerror}. Check the path."
         ) from error
-    model = path.parent / Path(task.model.file).expanduser()
+    return submission_from(tables, path.parent, source=str(path))
+
+
+def submission_from(tables: Mapping[str, Any], folder: Path, *, source: str) -> Submission:
+    """A model's path is taken from `folder`."""
+    if "query" in tables:
+        return QuerySubmission(
+            settings_from(tables, QueryTask, source=source, defaults={"privacy": DEFAULT_PRIVACY})
+        )
+    task = settings_from(tables, Task, source=source)
+    model = folder / Path(task.model.file).expanduser()
     require(
         model.is_file(),
-        f"{path}: `model.file` names {model}, which doesn't exist. "
+        f"{source}: `model.file` names {model}, which doesn't exist. "
         "Give its path from the task file's folder.",
     )
-    return prepare(task, model, source=str(path))
+    return prepare(task, model, source=source)
 
 
-def prepare(task: Task, model: Path | bytes, *, source: str) -> Submission:
+def query_tables(kind: str, dataset: str, column: str | None, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A task for a query that has no file. Keys that are None or empty are left out."""
+    given = {key: _plain(value) for key, value in {"kind": kind, "column": column, **keys}.items()}
+    query = {key: value for key, value in given.items() if value not in (None, [])}
+    return {
+        "name": query.pop("name", f"{kind}-{secrets.token_hex(3)}"),
+        "data": {"name": dataset},
+        "privacy": {key: query.pop(key) for key in ("epsilon", "delta") if key in query},
+        "query": query,
+    }
+
+
+def prepare(task: Task, model: Path | bytes, *, source: str) -> TrainingSubmission:
     try:
-        return Submission(task, compile_task(model, task.model, task.training, task.data))
+        compiled = compile_task(model, task.model, task.training, task.data)
     except EdgefedError as error:
         raise EdgefedError(f"{source}: {error}") from error
+    outputs = max(compiled.plan.output_shape, default=1)
+    classes = max(outputs, 2) if task.model.loss == "cross_entropy" else 2
+    require(
+        task.model.loss == "mse" or len(task.data.classes) <= classes,
+        f"{source}: `classes` lists {len(task.data.classes)}, but the model tells {classes} apart. "
+        "Correct one of them.",
+    )
+    return TrainingSubmission(task, compiled)
+
+
+def _plain(value: Any) -> Any:
+    """Tuples, ranges and numpy's arrays and numbers, as TOML would give them."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value

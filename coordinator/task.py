@@ -15,7 +15,7 @@ from edge_agent.core.protocol.offers import require_name
 from edge_agent.core.settings import require
 
 
-def _require_range(record: object, low: float, high: float, *keys: str) -> None:
+def require_range(record: object, low: float, high: float, *keys: str) -> None:
     for key in keys:
         value = getattr(record, key)
         require(low <= value <= high, f"`{key}` must be from {low:,} to {high:,}, not {value}.")
@@ -36,10 +36,10 @@ class CohortSettings:
     """Only devices that have all of these take part."""
 
     def __post_init__(self) -> None:
-        _require_range(self, 1, 100_000, "devices_per_round", "min_devices")
-        _require_range(self, 1, 10, "over_selection")
-        _require_range(self, 0, 604_800, "gather_timeout")
-        _require_range(self, 0.1, 604_800, "train_timeout", "upload_timeout", "reply_timeout")
+        require_range(self, 1, 100_000, "devices_per_round", "min_devices")
+        require_range(self, 1, 10, "over_selection")
+        require_range(self, 0, 604_800, "gather_timeout")
+        require_range(self, 0.1, 604_800, "train_timeout", "upload_timeout", "reply_timeout")
 
     @property
     def invitations(self) -> int:
@@ -49,11 +49,13 @@ class CohortSettings:
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(CohortSettings, LearningSettings):
     rounds: int
+    standardize: bool = False
+    """Find each feature's mean and deviation across the fleet first."""
 
     def __post_init__(self) -> None:
         CohortSettings.__post_init__(self)
         LearningSettings.__post_init__(self)
-        _require_range(self, 1, 1_000_000, "rounds")
+        require_range(self, 1, 1_000_000, "rounds")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class EvaluationSettings:
     """With a holdout, the model is scored after every so many rounds, and after the last."""
 
     def __post_init__(self) -> None:
-        _require_range(self, 1, 1_000_000, "every")
+        require_range(self, 1, 1_000_000, "every")
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,22 @@ class Task:
             bool(self.data.holdout) or self.evaluation == EvaluationSettings(),
             "[evaluation] needs rows to score. Set `holdout` in [data], such as 0.2.",
         )
+        require(
+            not self.training.standardize or bool(self.data.features),
+            "`standardize` needs `features` in [data].",
+        )
+        require(
+            not (self.training.standardize and self.privacy.noised),
+            "`standardize` takes exact means, which would void `epsilon`. "
+            "Ask for noised ones with `mean` queries, "
+            "and give them as `mean` and `scale` in [data].",
+        )
         check_cohort(self.training, self.privacy)
         _check_compression(self.compression, self.privacy, self.training.devices_per_round)
+
+    @property
+    def rounds(self) -> int:
+        return self.training.rounds
 
     @property
     def noise(self) -> Noise | None:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core.settings import require
 from edge_agent.data import Datasets, Provider
+from edge_agent.data.events import EventLog
 from edge_agent.device.conditions import Always, Conditions
 from edge_agent.device.device import Device
 from edge_agent.device.equipment import Equipment
@@ -67,6 +68,7 @@ class Agent:
         self._shelf = Shelf(self._home.models)
         self._predictions = Predictions(self._shelf, self._models)
         self._uplink = Uplink(self._home)
+        self._events = EventLog(self._home.data, **vars(self._settings.events))
         self._thread: threading.Thread | None = None
 
     @property
@@ -110,6 +112,10 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def record(self, dataset: str, /, **columns: object) -> None:
+        """Logs an event as a row of the dataset, with its `time`, for queries and tasks to use."""
+        self._events.record(dataset, **columns)
+
     def predict(self, name: str, x: ArrayLike) -> NDArray[Any]:
         """From the released model `name` or, if there is none, the latest global model of the task `name`."""
         return self._predictions.predict(name, x)
@@ -136,6 +142,7 @@ class Agent:
             worker = stack.enter_context(Worker(self._uplink.wake))
             bench = Bench(threads=self._settings.training.threads)
             workshop = Workshop(
+                home.data,
                 self._datasets,
                 self._settings.policy,
                 conditions,
@@ -160,7 +167,12 @@ class Agent:
                 device.downloads = {}
                 self._save(workshop.keepsakes)
                 self._uplink.stopping |= until_rest and "onnxruntime" in sys.modules
+            self._expire_events()
             rounds_before = device.rounds_joined
+
+    def _expire_events(self) -> None:
+        with suppress(OSError):
+            self._events.expire()
 
     def _save(self, keepsakes: Keepsakes) -> None:
         try:

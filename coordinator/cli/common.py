@@ -49,6 +49,21 @@ class _Label(click.ParamType[str]):
         return label
 
 
+class Listed(click.ParamType[tuple[Any, ...]]):
+    name = "a,b,..."
+
+    def __init__(self, kind: Callable[[str], object]) -> None:
+        self._kind = kind
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[Any, ...]:
+        try:
+            return tuple(self._kind(part.strip()) for part in str(value).strip("[]").split(","))
+        except ValueError:
+            self.fail(f"{value!r} is not a list of numbers with commas between, such as 5,25,100.")
+
+
 DURATION, LABEL = _Duration(), _Label()
 
 

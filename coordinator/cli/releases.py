@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from coordinator.cli.common import DURATION, LOSSES, labels_option, opened, show
+from coordinator.cli.common import DURATION, LOSSES, Listed, labels_option, opened, show
 from edge_agent.core.errors import EdgefedError
 from edge_agent.host.command import as_json
 
@@ -14,18 +14,15 @@ if TYPE_CHECKING:
     from coordinator.store.tables import ReleaseRow
 
 
-def _percentages(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(part.strip(" %")) for part in text.split(","))
-    except ValueError as error:
-        raise click.BadParameter(f"{text!r} is not a list of percentages, such as 5,25,100.") from error
-
-
 @click.command()
 @click.argument("source", metavar="MODEL.onnx|TASK")
 @click.option("--name", required=True, help="Devices keep it as models/NAME.onnx.")
 @click.option(
-    "--stages", default="5,25,100", show_default=True, callback=_percentages, help="Percentages of devices."
+    "--stages",
+    default="5,25,100",
+    show_default=True,
+    type=Listed(lambda part: float(part.rstrip("%"))),
+    help="Percentages of devices.",
 )
 @click.option(
     "--soak",

@@ -17,7 +17,7 @@ from coordinator.cli.common import PATH, opened
     help="For --dry-run: the size of the fleet.  [default: those enrolled]",
 )
 def submit(task_file: Path, wait: bool, dry_run: bool, devices: int | None) -> None:
-    """Check a task, compile its model and queue it."""
+    """Check a training task or a query, and queue it."""
     from coordinator.cli.watching import watch_task
     from coordinator.home import Home
     from coordinator.submission import read_submission
@@ -34,18 +34,20 @@ def submit(task_file: Path, wait: bool, dry_run: bool, devices: int | None) -> N
         click.echo(f"Submitted {name}." + ("" if wait else " `edgefed status` shows how it goes."))
         if wait:
             watch_task(home, store, task_id)
+            click.echo(f"{name} has finished. `edgefed results` saves what it found.")
 
 
 @click.command()
 @click.argument("name")
 @click.option("--out", metavar="RUN", type=PATH, required=True, help="The folder to write.")
 def results(name: str, out: Path) -> None:
-    """Save a task's latest model and its rounds."""
+    """Save a task's latest model, or a query's results, with its rounds."""
     from coordinator.cli.render import render_summary
+    from coordinator.query_output import render_bars
     from coordinator.results import write_results
-    from edge_agent.core.settings import require
 
     with opened() as (_, store):
-        task = store.tasks.named(name)
-        require(task.round > 0, f"{name} has finished no round yet. `edgefed status` says what it waits for.")
-        click.echo(render_summary(write_results(store, task.id, out), out))
+        summary = write_results(store, store.tasks.named(name).id, out)
+    if "figures" in summary:
+        click.echo(render_bars(summary))
+    click.echo(render_summary(summary, out))

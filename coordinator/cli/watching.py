@@ -13,12 +13,11 @@ from edge_agent.host.files import is_held
 POLL_SECONDS = 0.2
 
 
-def watch_task(home: Home, store: Store, task_id: str) -> None:
-    with Progress(store, task_id) as progress:
+def watch_task(home: Home, store: Store, task_id: str, *, quiet: bool = False) -> None:
+    with Progress(store, task_id, quiet=quiet) as progress:
         require_finished(
-            task := progress.follow(lambda _: home.broker_problem() if is_held(home.lock) else NOT_SERVING)
+            progress.follow(lambda _: home.broker_problem() if is_held(home.lock) else NOT_SERVING)
         )
-    print(f"{task.name} has finished. `edgefed results` saves its results.")
 
 
 def watch_release(home: Home, store: Store, release: str) -> None:

@@ -10,7 +10,9 @@ from coordinator.store.releases import edition_of
 from coordinator.store.store import Store
 from coordinator.store.tables import ReleaseRow
 from coordinator.store.tasks import settings_of
+from coordinator.task import Task
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.offers import require_name
 from edge_agent.core.scoring import Loss
 from edge_agent.core.settings import require
@@ -18,6 +20,7 @@ from edge_agent.core.settings import require
 
 def result_of(store: Store, task: str) -> bytes:
     row = store.tasks.named(task)
+    require(row.kind == "training", f"{task} is a query, so it has no model to release.")
     require(row.round > 0, f"{task} has finished no round yet, so it has no result to release.")
     return with_weights(store.tasks.model(row.id), store.tasks.weights(row.id)[1])
 
@@ -38,6 +41,8 @@ def choose_gate(
     columns = tuple(column.strip() for column in features.split(",")) if features else ()
     if task:
         settings = settings_of(store.tasks.named(task))
+        if not isinstance(settings, Task):
+            raise EdgefedError(f"{task} is a query, so it has no loss to gate with.")
         spec = replace(settings.data, name=data or settings.data.name)
         return Gate(
             DataSpec(spec.name, columns, target) if target else spec,

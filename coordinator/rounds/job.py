@@ -3,16 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.privacy_settings import PrivacySettings
 from coordinator.rounds.round import Round, Script
-from coordinator.rounds.spending import Spending
 from coordinator.rounds.sums import Sums
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import Reason
+from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.handshake import PROTOCOL_VERSION
 from edge_agent.core.protocol.messages import Terms
@@ -32,6 +33,8 @@ class _Refusal:
 
 
 class Job(ABC):
+    needs_runtime = True
+
     def __init__(self, cohort: CohortSettings, signatory: Signatory, entropy: Entropy) -> None:
         self.cohort, self._signatory, self._entropy = cohort, signatory, entropy
         self.round: Round | None = None
@@ -39,6 +42,8 @@ class Job(ABC):
         self.waiting_for = "waiting for devices"
         self.short_since: float | None = None
         """Since when too few devices have been there for a full cohort."""
+        self.able: int | None = None
+        """How many devices could take part when the scheduler last looked."""
         self.not_before = -math.inf
         self._refusals: dict[str, _Refusal] = {}
 
@@ -64,7 +69,9 @@ class Job(ABC):
         refusal = self._refusals.get(peer.id)
         if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.
             return (refusal.reason,)
-        return peer.check_in.blockers or (() if peer.check_in.can_train else (Reason.NO_RUNTIME,))
+        return peer.check_in.blockers or (
+            () if peer.check_in.can_train or not self.needs_runtime else (Reason.NO_RUNTIME,)
+        )
 
     @property
     def detail(self) -> str:
@@ -81,6 +88,9 @@ class Job(ABC):
         )
         self._refusals[peer.id] = _Refusal(peer, reason, rest, now + rest)
 
+    def forget_refusals(self) -> None:
+        self._refusals = {}
+
     def note_contributors(self, round_: Round) -> None:
         for device in round_.members:
             self._refusals.pop(device, None)
@@ -95,7 +105,8 @@ class Job(ABC):
         name: str,
         number: int,
         privacy: PrivacySettings,
-        spending: Spending | None = None,
+        noise: Noise | None = None,
+        before_upload: Callable[[Iterable[str]], None] = lambda _: None,
     ) -> Sums:
         terms = Terms(
             protocol=PROTOCOL_VERSION,
@@ -108,7 +119,7 @@ class Job(ABC):
             masking=privacy.masking,
             assumed=privacy.assumed,
             work=work,
-            noise=spending.noise if spending else None,
+            noise=noise,
             key=self._entropy(SEED_BYTES),
         )
         round_.publisher.offer(terms, parcels)
@@ -116,5 +127,5 @@ class Job(ABC):
             round_,
             self._signatory.sign(terms),
             self._signatory,
-            spending.charge if spending else lambda _: None,
+            before_upload,
         )

@@ -74,6 +74,7 @@ class Scheduler:
             peer: job.obstacles(peer, now) for peer in self._switchboard.peers.values() if job.concerns(peer)
         }
         able = [peer for peer, found in obstacles.items() if not found]
+        job.able = len(able)
         # A shortage is waited out once, not before every round.
         short = len(able) < cohort.devices_per_round
         job.short_since = None if not short else now if job.short_since is None else job.short_since

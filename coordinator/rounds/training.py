@@ -12,14 +12,16 @@ from coordinator.rounds.averaging import Average, WeightedAveraging
 from coordinator.rounds.evaluation import evaluate
 from coordinator.rounds.private_averaging import PrivateAveraging
 from coordinator.rounds.round import Round, Script, TooFew
+from coordinator.rounds.spending import Spending
+from coordinator.rounds.sums import Sums
 from coordinator.rounds.task_job import TaskJob
 from coordinator.store.store import Store
 from coordinator.store.tables import RoundRow, TaskRow
-from coordinator.store.tasks import settings_of
 from coordinator.strategies import fedavg
+from coordinator.task import Task
 from edge_agent.core.errors import BadSum, Reason
 from edge_agent.core.protocol.blobs import Parcel
-from edge_agent.core.protocol.work import Evaluation, Training
+from edge_agent.core.protocol.work import Evaluation, Training, Work
 from edge_agent.core.randomness import Entropy
 
 log = logging.getLogger(__name__)
@@ -28,11 +30,12 @@ MAX_DISCARDS = 3
 
 
 class TrainingJob(TaskJob):
-    def __init__(self, row: TaskRow, store: Store, signatory: Signatory, entropy: Entropy) -> None:
-        self.task = task = settings_of(row)
-        super().__init__(
-            row, store, signatory, entropy, cohort=task.cohort, privacy=task.privacy, noise=task.noise
-        )
+    def __init__(
+        self, row: TaskRow, task: Task, store: Store, signatory: Signatory, entropy: Entropy
+    ) -> None:
+        self.task = task
+        super().__init__(row, store, signatory, entropy, cohort=task.cohort, privacy=task.privacy)
+        self._spending = Spending(row.id, task.noise, task.privacy.delta, store.tasks) if task.noise else None
         plan = self._tasks.plan(row.id)
         self._applied, self._weights = self._tasks.weights(row.id)
         self._plan = Parcel.of(plan.to_bytes())
@@ -68,6 +71,15 @@ class TrainingJob(TaskJob):
                 self._tasks.finish(self.id, self.sat_out, early=why)
                 self.done = True
 
+    def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
+        if self._spending and not self._spending.has_left(peer.id):
+            return (Reason.NO_BUDGET,)
+        return super().obstacles(peer, now)
+
+    def preference(self, peer: Peer) -> int:
+        """The least used go first, which keeps the worst device's epsilon down."""
+        return self._spending.uploads(peer.id) if self._spending else 0
+
     def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
         if not self._evaluation_due:  # Too few rows to hold any out doesn't stop a device from training.
             super().note_refusal(peer, reason, now)
@@ -77,9 +89,22 @@ class TrainingJob(TaskJob):
         scheduled = self._applied % self.task.evaluation.every == 0 or self._applied >= self.rounds
         return bool(self.task.data.holdout) and scheduled and self._applied > self._evaluated
 
-    @property
-    def _parcels(self) -> list[Parcel]:
-        return [self._plan, *self._downlink.parcels]
+    def _task_sums(self, round_: Round, work: Work, number: int) -> Sums:
+        parcels, charge = (
+            [self._plan, *self._downlink.parcels],
+            self._spending.charge if self._spending else lambda _: None,
+        )
+        return self._sums(
+            round_,
+            work,
+            parcels,
+            task=self.id,
+            name=self.name,
+            number=number,
+            privacy=self._privacy,
+            noise=self.task.noise,
+            before_upload=charge,
+        )
 
     def _finish_if_due(self) -> None:
         if self._applied >= self.rounds and not self._evaluation_due:
@@ -90,9 +115,7 @@ class TrainingJob(TaskJob):
         """It gets one attempt: devices answer it only once, and training shouldn't wait for it."""
         work = Evaluation(self.task.data, self._plan.blob, self._downlink.source, self._privacy.loss_bound)
         try:
-            row = yield from evaluate(
-                self._task_sums(round_, work, self._applied, self._parcels), self.task, self._entropy
-            )
+            row = yield from evaluate(self._task_sums(round_, work, self._applied), self.task, self._entropy)
             row.task, row.round, (row.bytes_up, row.bytes_down) = self.id, self._applied, round_.traffic
             self._tasks.add_evaluation(row)
         except (TooFew, BadSum) as problem:
@@ -113,7 +136,7 @@ class TrainingJob(TaskJob):
             rate,
             **self._averaging.prepare(),
         )
-        sums = self._task_sums(round_, work, number, self._parcels)
+        sums = self._task_sums(round_, work, number)
         try:
             yield from sums.work("trained models")
             self._apply((yield from self._averaging.average(sums)))

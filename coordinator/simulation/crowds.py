@@ -45,7 +45,7 @@ class Blueprint:
     skips_crypto: bool = False
 
     def equip(self, bench: Bench) -> Equipment:
-        workshop = Workshop(Datasets(self.data), self.policy, Always(), bench, run_at_once)
+        workshop = Workshop(self.data, Datasets(self.data), self.policy, Always(), bench, run_at_once)
         entropy = seeded(derive_key(self.secret, "entropy"))
         notify = partial(_report_sitting_out, self.data.name, set())
         return Equipment(

@@ -2,13 +2,12 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from coordinator.progress import Progress, require_finished
-from coordinator.results import prepare_folder, write_results
+from coordinator.results import has_results, prepare_folder, write_results
 from coordinator.simulation.digits import HELD_OUT, Digits
 from coordinator.simulation.local_fleet import device_folders, require_enough_left, token_for
 from coordinator.simulation.processes import ProcessFleet
@@ -37,12 +36,8 @@ def demo(submission: Submission, data: Path, out: Path, *, broker: str | None) -
         f"{data} has {len(folders)} devices, and the demo starts at most {MAX_PROCESSES}. "
         "Use `edgefed simulate`.",
     )
-    # No more devices will come, so there is no point in waiting for them.
-    training = submission.task.training
-    task = replace(
-        submission.task,
-        training=replace(training, devices_per_round=min(training.devices_per_round, len(folders))),
-    )
+    submission = submission.for_fleet_of(len(folders))
+    task = submission.task
     prepare_folder(out)
     with (
         TemporaryDirectory(prefix="edgefed-") as scratch,
@@ -57,7 +52,8 @@ def demo(submission: Submission, data: Path, out: Path, *, broker: str | None) -
         fleet.serve()
         for home in fleet.enrol(token_for(fleet.home, task, len(folders), os.urandom), folders):
             fleet.run_agent(home, "--always")
-        task_id = replace(submission, task=task).store(store)
+        fleet.wait_for_agents(store)
+        task_id = submission.store(store)
 
         def check(row: TaskRow) -> None:
             fleet.require_serving()
@@ -68,7 +64,7 @@ def demo(submission: Submission, data: Path, out: Path, *, broker: str | None) -
                 require_finished(progress.follow(check))
         finally:
             _show_complaints(fleet)
-            if store.tasks.get(task_id).round:  # What was learnt is kept, even after Ctrl-C.
+            if has_results(store, task_id):  # What was learnt is kept, even after Ctrl-C.
                 summary = write_results(store, task_id, out)
     return summary
 

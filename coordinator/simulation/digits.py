@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from coordinator.compiler import compile_model
 from coordinator.compiler.settings import ModelSettings
-from coordinator.submission import Submission, prepare
+from coordinator.submission import TrainingSubmission, prepare
 from coordinator.task import Task, TrainingSettings
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.training.trainer import Trainer
@@ -30,7 +30,7 @@ class Digits:
             (folder / f"device-{device}").mkdir(parents=True)
             np.savez(folder / f"device-{device}" / "digits.npz", x=self._x[rows], y=self._y[rows])
 
-    def submission(self) -> Submission:
+    def submission(self) -> TrainingSubmission:
         training = TrainingSettings(rounds=30, devices_per_round=DEVICES, epochs=3, learning_rate=0.2)
         task = Task("digits", ModelSettings("model.onnx", "cross_entropy"), DataSpec("digits"), training)
         return prepare(task, _network(), source="the demo")

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from coordinator.fleet.invitations import make_token
 from coordinator.home import Home
+from coordinator.query_task import QueryTask
 from coordinator.store.tables import TaskRow
 from coordinator.task import Task
 from coordinator.words import CURES, explain_obstacles
-from edge_agent.core.errors import EdgefedError
+from edge_agent.core.errors import EdgefedError, Reason
 from edge_agent.core.identity.certificates import InvitationTerms
 from edge_agent.core.policy import Policy
 from edge_agent.core.protocol.token import Token
@@ -17,11 +18,13 @@ from edge_agent.core.randomness import Entropy
 from edge_agent.core.settings import require
 
 
-def device_folders(data: Path, task: Task) -> list[Path]:
+def device_folders(data: Path, task: Task | QueryTask) -> list[Path]:
     require(data.is_dir(), f"{data} is not a folder. --data takes one that holds a folder for each device.")
     folders = sorted(
         path for path in data.absolute().iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
     )
+    if isinstance(task, QueryTask):
+        task.require_enough(len(folders))
     fewest = task.cohort.min_devices
     require(
         len(folders) >= fewest,
@@ -32,7 +35,7 @@ def device_folders(data: Path, task: Task) -> list[Path]:
     return folders
 
 
-def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
+def token_for(home: Home, task: Task | QueryTask, devices: int, entropy: Entropy) -> Token:
     """Its policy allows whatever the task asks."""
     unlimited = float(sys.maxsize)
     policy = Policy(
@@ -54,10 +57,10 @@ def token_for(home: Home, task: Task, devices: int, entropy: Entropy) -> Token:
     )
 
 
-def require_enough_left(row: TaskRow, task: Task, devices: int) -> None:
+def require_enough_left(row: TaskRow, task: Task | QueryTask, devices: int) -> None:
     """A real fleet would wait for more devices. Here none will come."""
     left = devices - sum(row.sat_out.values())
-    if left < task.cohort.min_devices:
+    if isinstance(task, Task) and left < task.cohort.min_devices and Reason.NO_BUDGET not in row.sat_out:
         cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
         raise EdgefedError(
             f"Round {row.round + 1} needs {task.cohort.min_devices} devices, and {max(left, 0)} can "

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Self
 
 from coordinator.home import Home
 from coordinator.home.addresses import SYSTEM, choose_broker
+from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.token import Token
 from edge_agent.enrol import enroll
@@ -95,6 +97,12 @@ class ProcessFleet:
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda home: enroll(str(token), home=home.path), homes[1:]))
         return homes
+
+    def wait_for_agents(self, store: Store) -> None:
+        """Until each has checked in, or stopped."""
+        while len(store.devices.blockers_of_online()) < sum(agent.alive for agent in self.agents):
+            self.require_serving()
+            time.sleep(0.05)
 
     def run_agent(self, home: AgentHome, *flags: str, **environment: str) -> Process:
         agent = Process(

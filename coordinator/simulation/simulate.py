@@ -11,7 +11,8 @@ from typing import Any
 from coordinator.home import Home
 from coordinator.home.addresses import choose_broker
 from coordinator.progress import POLL_SECONDS, Progress, require_finished
-from coordinator.results import prepare_folder, write_results
+from coordinator.query_task import QueryTask
+from coordinator.results import has_results, prepare_folder, write_results
 from coordinator.service import Coordinator
 from coordinator.simulation.crowds import Blueprint, ParallelCrowd
 from coordinator.simulation.local_fleet import device_folders, require_enough_left, token_for
@@ -46,7 +47,7 @@ def simulate(
                 replace(each, skips_crypto=skip_crypto)
                 for each in enrol_simulated(home, store, task, folders, entropy)
             ]
-            task_id = submission.store(store)
+            task_id = submission.for_fleet_of(len(folders)).store(store)
             with ParallelCrowd(blueprints, min(workers or _cores(), len(folders))) as crowd:
                 try:
                     _run(
@@ -57,14 +58,14 @@ def simulate(
                         len(folders),
                     )
                 finally:
-                    if store.tasks.get(task_id).round:  # What was learnt is kept, even after Ctrl-C.
+                    if has_results(store, task_id):  # What was learnt is kept, even after Ctrl-C.
                         summary = write_results(store, task_id, out, simulated=True, seed=seed)
             require_finished(store.tasks.get(task_id))
     return summary
 
 
 def enrol_simulated(
-    home: Home, store: Store, task: Task, folders: Sequence[Path], entropy: Entropy
+    home: Home, store: Store, task: Task | QueryTask, folders: Sequence[Path], entropy: Entropy
 ) -> list[Blueprint]:
     token, key = token_for(home, task, len(folders), entropy), home.coordinator_key()
     blueprints = [Blueprint(entropy(KEY_BYTES), folder, token.trust, token.policy) for folder in folders]
@@ -77,7 +78,7 @@ def enrol_simulated(
     return blueprints
 
 
-def _run(network: MemoryNetwork, store: Store, task_id: str, task: Task, devices: int) -> None:
+def _run(network: MemoryNetwork, store: Store, task_id: str, task: Task | QueryTask, devices: int) -> None:
     with Progress(store, task_id) as progress:
         while (row := progress.update()).state == State.RUNNING:
             require_enough_left(row, task, devices)

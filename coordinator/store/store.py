@@ -9,6 +9,7 @@ from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import sessionmaker
 
 from coordinator.store.devices import Devices
+from coordinator.store.queries import Queries
 from coordinator.store.releases import Releases
 from coordinator.store.tables import EpochRow
 from coordinator.store.tasks import Tasks
@@ -36,6 +37,7 @@ class Store:
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
         self.devices = Devices(self._sessions)
         self.tasks = Tasks(self._sessions, folder / "tasks")
+        self.queries = Queries(self._sessions)
         self.releases = Releases(self._sessions, folder / "releases")
 
     def __enter__(self) -> Self:

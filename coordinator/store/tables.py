@@ -66,6 +66,7 @@ class State(StrEnum):
     PAUSED = "paused"
     FINISHED = "finished"
     CANCELLED = "cancelled"
+    FAILED = "failed"
     ROLLED_BACK = "rolled_back"
 
 
@@ -74,12 +75,13 @@ class TaskRow(Row):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(index=True)
+    kind: Mapped[str]
     submitted: Mapped[float]
     settings: Mapped[dict[str, Any]]
-    parameters: Mapped[int]
+    parameters: Mapped[int | None]
     state: Mapped[str] = mapped_column(index=True)
     round: Mapped[int] = mapped_column(default=0)
-    """How many rounds have been applied."""
+    """How many rounds have been applied, or how many times a query has run."""
     rounds: Mapped[int]
     detail: Mapped[str] = mapped_column(default="")
     """What the task waits for, or why it is paused."""
@@ -97,7 +99,7 @@ class RoundRow(Row):
     examples: Mapped[int | None]
     """Under noise, devices don't say."""
     seconds: Mapped[float]
-    loss: Mapped[float]
+    loss: Mapped[float | None]
     bytes_up: Mapped[int]
     bytes_down: Mapped[int]
     attempts: Mapped[int]
@@ -105,6 +107,35 @@ class RoundRow(Row):
     """Of the device that has given the task the most."""
     clip: Mapped[float | None]
     """The clip that the next round will use."""
+
+
+class RunRow(Row):
+    """One asking of a query."""
+
+    __tablename__ = "runs"
+
+    task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    asked_at: Mapped[float]
+    seed: Mapped[bytes]
+    stage: Mapped[int]
+    result: Mapped[dict[str, Any] | None]
+    failure: Mapped[str | None]
+
+
+class BatchRow(Row):
+    """One round's sum, in a query's run that hasn't ended."""
+
+    __tablename__ = "batches"
+
+    task: Mapped[str] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    stage: Mapped[int]
+    devices: Mapped[list[str]]
+    totals: Mapped[bytes]
+    deviations: Mapped[dict[str, Any]]
+    bytes_up: Mapped[int]
+    bytes_down: Mapped[int]
 
 
 class SpendRow(Row):

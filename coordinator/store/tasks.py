@@ -6,8 +6,8 @@ A round's weights reach the disk before its row does, so the round that a task r
 import math
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import numpy as np
 from sqlalchemy import case, insert, select, true, update
 from sqlalchemy.orm import Session, sessionmaker
 
+from coordinator.query_task import QueryTask
 from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
@@ -26,41 +27,30 @@ from edge_agent.host.files import write_atomically
 UNFINISHED = (State.RUNNING, State.PAUSED)
 
 
-def settings_of(row: TaskRow) -> Task:
-    return converter.structure(row.settings, Task)
+def settings_of(row: TaskRow) -> Task | QueryTask:
+    return converter.structure(row.settings, QueryTask if row.kind == "query" else Task)
 
 
 class Tasks:
     def __init__(self, sessions: sessionmaker[Session], folder: Path) -> None:
         self._sessions, self._folder = sessions, folder
 
-    def add(self, task: Task, *, model: bytes, plan: Plan, weights: Weights) -> str:
-        task_id = os.urandom(8).hex()
-        with self._sessions.begin() as session:
-            twin = session.scalar(
-                select(TaskRow).where(TaskRow.name == task.name, TaskRow.state.in_(UNFINISHED))
-            )
-            require(
-                twin is None,
-                f"A task named {task.name!r} hasn't finished. "
-                "Change `name`, or end it with `edgefed cancel`.",
-            )
-            (self._folder / task_id).mkdir(parents=True)
-            write_atomically(self._folder / task_id / "model.onnx", model)
-            write_atomically(self._folder / task_id / "plan", plan.to_bytes())
-            write_atomically(self._weights_file(task_id, 0), _to_bytes(weights))
-            session.add(
-                TaskRow(
-                    id=task_id,
-                    name=task.name,
-                    submitted=time.time(),
-                    settings=asdict(task),  # Defaults too, so that it keeps its meaning if they change.
-                    parameters=plan.parameters,
-                    state=State.RUNNING,
-                    rounds=task.training.rounds,
-                )
-            )
-        return task_id
+    def add_training(self, task: Task, *, model: bytes, plan: Plan, weights: Weights) -> str:
+        with self._adding(task, "training") as row:
+            row.parameters = plan.parameters
+            (self._folder / row.id).mkdir(parents=True)
+            self._write_model(row.id, model, plan)
+            write_atomically(self._weights_file(row.id, 0), _to_bytes(weights))
+        return row.id
+
+    def add_query(self, task: QueryTask) -> str:
+        with self._adding(task, "query") as row:
+            return row.id
+
+    def replace_model(self, task_id: str, task: Task, *, model: bytes, plan: Plan) -> None:
+        """Once, before the first round, with the same weights."""
+        self._write_model(task_id, model, plan, standardized=True)
+        self.change(task_id, while_in=UNFINISHED, settings=asdict(task))
 
     def get(self, task_id: str) -> TaskRow:
         with self._sessions() as session:
@@ -151,10 +141,10 @@ class Tasks:
             return session.scalars(query.order_by(EvaluationRow.round)).all()
 
     def model(self, task_id: str) -> bytes:
-        return (self._folder / task_id / "model.onnx").read_bytes()
+        return self._model_file(task_id, "model.onnx").read_bytes()
 
     def plan(self, task_id: str) -> Plan:
-        return Plan.from_bytes((self._folder / task_id / "plan").read_bytes())
+        return Plan.from_bytes(self._model_file(task_id, "plan").read_bytes())
 
     def weights(self, task_id: str) -> tuple[int, Weights]:
         """The latest round and its weights, even while rounds go on."""
@@ -164,6 +154,42 @@ class Tasks:
                 return latest, _from_bytes(self._weights_file(task_id, latest).read_bytes(), shapes)
             tried = latest
         raise EdgefedError(f"{self._weights_file(task_id, latest)} is missing. Restore it from a backup.")
+
+    @contextmanager
+    def _adding(self, task: Task | QueryTask, kind: str) -> Iterator[TaskRow]:
+        with self._sessions.begin() as session:
+            twin = session.scalar(
+                select(TaskRow).where(TaskRow.name == task.name, TaskRow.state.in_(UNFINISHED))
+            )
+            require(
+                twin is None,
+                f"A task named {task.name!r} hasn't finished. "
+                "Change `name`, or end it with `edgefed cancel`.",
+            )
+            row = TaskRow(
+                id=os.urandom(8).hex(),
+                name=task.name,
+                kind=kind,
+                submitted=time.time(),
+                state=State.RUNNING,
+                rounds=task.rounds,
+            )
+            row.settings = asdict(task)  # Defaults too, so that it keeps its meaning if they change.
+            yield row
+            session.add(row)
+
+    def _write_model(self, task_id: str, model: bytes, plan: Plan, *, standardized: bool = False) -> None:
+        for name, data in (("model.onnx", model), ("plan", plan.to_bytes())):
+            write_atomically(self._folder / task_id / f"{'standardized-' * standardized}{name}", data)
+
+    def _model_file(self, task_id: str, name: str) -> Path:
+        """The row decides, so a crash while a model is being replaced leaves the earlier one in force."""
+        standardized = self._folder / task_id / f"standardized-{name}"
+        return (
+            standardized
+            if standardized.exists() and self.get(task_id).settings["data"]["mean"]
+            else standardized.with_name(name)
+        )
 
     def _weights_file(self, task_id: str, round_: int) -> Path:
         return self._folder / task_id / f"weights-{round_}"

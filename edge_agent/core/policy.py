@@ -24,6 +24,8 @@ class Policy:
     """Refuses training and scoring without noise of the device's own."""
     allow_exact: bool = False
     """Allows queries without noise."""
+    allow_row_unit: bool = True
+    """Allows queries whose noise hides a row, and not the whole device."""
     max_memory_mb: float = 2000
     max_minutes: float = 60
     max_download_mb: float = 1000

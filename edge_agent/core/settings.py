@@ -5,7 +5,7 @@ the reason for each key that people may expect and that is left out on purpose.
 """
 
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -17,6 +17,8 @@ from edge_agent.core.records import strict_converter
 from edge_agent.core.text import decode_text
 
 Settings = TypeVar("Settings")
+Defaults = Mapping[str, Mapping[str, Any]]
+"""Values, by table and key, for what a file leaves out."""
 
 MAX_SETTINGS_BYTES = 1 << 20
 
@@ -35,18 +37,28 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 
 def parse_settings(
-    data: bytes, kind: type[Settings], *, source: str, defaults: dict[str, dict[str, Any]] | None = None
+    data: bytes, kind: type[Settings], *, source: str, defaults: Defaults | None = None
 ) -> Settings:
-    """`defaults` gives values, by table and key, for what the file leaves out."""
+    return settings_from(read_tables(data, source=source), kind, source=source, defaults=defaults)
+
+
+def read_tables(data: bytes, *, source: str) -> dict[str, Any]:
     require(len(data) <= MAX_SETTINGS_BYTES, f"{source} is over 1 MiB, so it can't be a settings file.")
     try:
-        tables = tomllib.loads(decode_text(data))
-        for name, values in (defaults or {}).items():
-            if isinstance(tables.setdefault(name, {}), dict):
-                tables[name] = values | tables[name]
-        return converter.structure(tables, kind)
+        return tomllib.loads(decode_text(data))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise EdgefedError(f"{source} is not valid TOML: {error}.") from error
+
+
+def settings_from(
+    tables: Mapping[str, Any], kind: type[Settings], *, source: str, defaults: Defaults | None = None
+) -> Settings:
+    tables = dict(tables)
+    for name, values in (defaults or {}).items():
+        if isinstance(tables.setdefault(name, {}), dict):
+            tables[name] = {**values, **tables[name]}
+    try:
+        return converter.structure(tables, kind)
     except BaseValidationError as error:
         raise EdgefedError("\n".join(f"{source}: {problem}" for problem in _problems(error, ()))) from error
 

@@ -5,7 +5,7 @@ from edge_agent.core.policy import MEGABYTE, Policy
 from edge_agent.core.privacy.accounting import epsilon_for
 from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.messages import Terms
-from edge_agent.core.protocol.work import Training
+from edge_agent.core.protocol.work import Answering, Training
 
 
 def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_today: int) -> None:
@@ -14,6 +14,13 @@ def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_toda
     _allow(terms.masking or not policy.require_masking, "sends updates unmasked", "require_masking")
     own_noise = terms.noise is not None and not terms.noise.central
     _allow(own_noise or not policy.require_noise, "adds no noise on the device", "require_noise")
+    if type(work := terms.work) is Answering:
+        _allow(own_noise or policy.allow_exact, "asks for counts without this device's noise", "allow_exact")
+        _allow(
+            work.question.query.unit == "device" or policy.allow_row_unit,
+            "hides only single rows",
+            "allow_row_unit",
+        )
     if own_noise:
         _allow(
             terms.assumed.colluders >= policy.colluders, "sizes its noise for fewer colluders", "colluders"

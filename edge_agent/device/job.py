@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from edge_agent.core.privacy.measure import Measure
 from edge_agent.core.protocol.blobs import Blob, Download
 from edge_agent.core.protocol.messages import Terms
 from edge_agent.core.protocol.offers import Edition
-from edge_agent.core.protocol.work import Comparison, Evaluation, OnPlan, Training
+from edge_agent.core.protocol.work import Answering, Comparison, Evaluation, OnPlan, Training
 from edge_agent.core.randomness import Entropy, random_integer
 from edge_agent.core.segments import (
     Contribution,
@@ -30,6 +31,7 @@ from edge_agent.core.segments import (
 )
 from edge_agent.data import Part
 from edge_agent.data.limits import DATASET_ALLOWANCE
+from edge_agent.data.scan import answer_from
 from edge_agent.device.consent import check_memory, check_time
 from edge_agent.device.workshop import Workshop
 from edge_agent.training.inference import InferenceModel
@@ -83,6 +85,23 @@ class Job:
                 return self._evaluate(work)
             case Comparison():
                 return self._compare(work)
+            case Answering():
+                return self._answer(work)
+
+    def _answer(self, work: Answering) -> Contribution:
+        question, data = work.question, work.data
+        if question.noised != bool(self._terms.noise):
+            raise BadMessage("a question whose bounds don't match its noise")
+        counts = partial(
+            answer_from,
+            self._workshop.data_folder,
+            data.name,
+            question,
+            self._entropy,
+            self._checkpoint,
+            columns=data.columns,
+        )
+        return self._whatever_the_data(counts, question.measures)
 
     def _train(self, work: Training) -> Contribution:
         updates, examples, loss = self._fit(work, *self._trainer(work))

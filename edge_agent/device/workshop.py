@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from edge_agent.core.compression.snapshot import Snapshot
@@ -69,6 +70,7 @@ class Bench:
 
 @dataclass(frozen=True)
 class Workshop:
+    data_folder: Path
     datasets: Datasets
     policy: Policy
     conditions: Conditions

@@ -37,9 +37,19 @@ class TrainingSettings:
 
 
 @dataclass(frozen=True)
+class EventSettings:
+    keep_days: float = 90
+    keep_rows: int = 100_000
+
+    def __post_init__(self) -> None:
+        require(self.keep_days > 0 and self.keep_rows > 0, "`keep_days` and `keep_rows` must be above 0.")
+
+
+@dataclass(frozen=True)
 class Settings:
     policy: Policy = field(default_factory=Policy)
     eligibility: EligibilitySettings = field(default_factory=EligibilitySettings)
+    events: EventSettings = field(default_factory=EventSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
 

@@ -21,7 +21,9 @@ from tests.device.terms import terms
 
 def contributor(**changes):
     segments = {name: np.ones(1) for name in ("examples", "loss", "update")}
-    equipment = Equipment(key(0), TRUST, Workshop(None, Policy(), None, None, None), None, os.urandom, print)
+    equipment = Equipment(
+        key(0), TRUST, Workshop(None, None, Policy(), None, None, None), None, os.urandom, print
+    )
     hooks = {"key_entropy": os.urandom, "before_upload": lambda: None, "before_release": lambda: None}
     measures = dict.fromkeys(segments, Measure(1, 1, 1, 1 / 3))
     made = Contributor(Contribution(segments, measures), terms(**changes), equipment, os.urandom, **hooks)

@@ -8,8 +8,10 @@ from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.privacy.clipping import Clipping
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.offers import Edition
+from edge_agent.core.queries import Query, Question
 from edge_agent.core.records import tag_union
 from edge_agent.core.scoring import Loss
+from edge_agent.core.settings import require
 
 
 @dataclass(frozen=True)
@@ -104,5 +106,23 @@ class Comparison(_OnData):
         return self.current.blob, self.candidate.blob
 
 
-Work = Training | Evaluation | Comparison
+@dataclass(frozen=True)
+class Answering(_OnData):
+    kind, shares = "query", "counts"
+    question: Question
+
+
+@dataclass(frozen=True)
+class Standardizing(Answering):
+    """Finds the mean and deviation of a task's features, and nothing else. It tells no more than training does."""
+
+    kind, shares = "standardizing", "sums of each feature and its square"
+
+    def __post_init__(self) -> None:
+        require(
+            self.question.query == Query(kind="moments", columns=self.data.features), "a query in disguise"
+        )
+
+
+Work = Training | Evaluation | Comparison | Answering | Standardizing
 tag_union(Work)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.core.privacy.measure import Measure as Measure
 from edge_agent.core.randomness import Entropy
 
 Integers = NDArray[np.int64]
@@ -13,19 +14,6 @@ Floats = NDArray[np.float64]
 
 # Integer steps to a protected unit: enough that each of 10,000 devices' shares of the noise spans several.
 STEPS = 2048
-
-
-@dataclass(frozen=True)
-class Measure:
-    """One segment of an answer."""
-
-    size: int
-    sensitivity: float
-    """How far one protected unit moves the segment, in L2 norm. It means nothing without noise."""
-    largest: int | None
-    """A bound on the magnitude of any one value from one device."""
-    share: float
-    """Of the stage's budget."""
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,10 @@ def upgrade() -> None:
         "tasks",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
         sa.Column("submitted", sa.Double(), nullable=False),
         sa.Column("settings", sa.JSON(), nullable=False),
-        sa.Column("parameters", sa.BigInteger(), nullable=False),
+        sa.Column("parameters", sa.BigInteger(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("round", sa.BigInteger(), nullable=False),
         sa.Column("rounds", sa.BigInteger(), nullable=False),
@@ -55,6 +56,22 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_tasks_name"), "tasks", ["name"], unique=False)
     op.create_index(op.f("ix_tasks_state"), "tasks", ["state"], unique=False)
+    op.create_table(
+        "batches",
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("stage", sa.BigInteger(), nullable=False),
+        sa.Column("devices", sa.JSON(), nullable=False),
+        sa.Column("totals", sa.LargeBinary(), nullable=False),
+        sa.Column("deviations", sa.JSON(), nullable=False),
+        sa.Column("bytes_up", sa.BigInteger(), nullable=False),
+        sa.Column("bytes_down", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["task"],
+            ["tasks.id"],
+        ),
+        sa.PrimaryKeyConstraint("task", "number"),
+    )
     op.create_table(
         "devices",
         sa.Column("id", sa.String(), nullable=False),
@@ -122,7 +139,7 @@ def upgrade() -> None:
         sa.Column("devices", sa.BigInteger(), nullable=False),
         sa.Column("examples", sa.BigInteger(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),
-        sa.Column("loss", sa.Double(), nullable=False),
+        sa.Column("loss", sa.Double(), nullable=True),
         sa.Column("bytes_up", sa.BigInteger(), nullable=False),
         sa.Column("bytes_down", sa.BigInteger(), nullable=False),
         sa.Column("attempts", sa.BigInteger(), nullable=False),
@@ -133,6 +150,21 @@ def upgrade() -> None:
             ["tasks.id"],
         ),
         sa.PrimaryKeyConstraint("task", "round"),
+    )
+    op.create_table(
+        "runs",
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("asked_at", sa.Double(), nullable=False),
+        sa.Column("seed", sa.LargeBinary(), nullable=False),
+        sa.Column("stage", sa.BigInteger(), nullable=False),
+        sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("failure", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["task"],
+            ["tasks.id"],
+        ),
+        sa.PrimaryKeyConstraint("task", "number"),
     )
     op.create_table(
         "spends",

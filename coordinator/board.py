@@ -1,11 +1,15 @@
 """Keeps a job going for each running task in the store, and tells the store what each waits for."""
 
 from coordinator.fleet.signatory import Signatory
+from coordinator.queries.job import QueryJob
+from coordinator.queries.standardizing import StandardizingJob
+from coordinator.query_task import QueryTask
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.task_job import TaskJob
 from coordinator.rounds.training import TrainingJob
 from coordinator.store.store import Store
 from coordinator.store.tables import State, TaskRow
+from coordinator.store.tasks import settings_of
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.randomness import Entropy
 
@@ -25,15 +29,23 @@ class TaskBoard:
         for row in rows.values():
             self._follow(row, now)
 
+    def _job_for(self, row: TaskRow) -> TaskJob:
+        task, rest = settings_of(row), (self._store, self._signatory, self._entropy)
+        if isinstance(task, QueryTask):
+            return QueryJob(row, task, *rest)
+        if task.training.standardize and not task.data.mean:
+            return StandardizingJob(row, task, *rest)
+        return TrainingJob(row, task, *rest)
+
     def _follow(self, row: TaskRow, now: float) -> None:
         if not (job := self._jobs.get(row.id)):
             try:
-                job = self._jobs[row.id] = TrainingJob(row, self._store, self._signatory, self._entropy)
+                job = self._jobs[row.id] = self._job_for(row)
             except (EdgefedError, OSError) as error:  # One task's damaged files mustn't stop the others.
                 self._tasks.change(row.id, while_in=[State.RUNNING], state=State.PAUSED, detail=str(error))
                 return
             self._scheduler.add(job)
         job.rounds = row.rounds
         job.review(now)
-        if (job.detail, job.sat_out) != (row.detail, row.sat_out):
+        if not job.done and (job.detail, job.sat_out) != (row.detail, row.sat_out):
             self._tasks.change(row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out)

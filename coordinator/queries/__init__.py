@@ -1,0 +1,1 @@
+"""Queries: what an analyst asks, and gathering the answers over rounds."""

@@ -1,0 +1,65 @@
+"""Before a task that asks for it: the fleet's mean and deviation of each feature, folded into the model."""
+
+import logging
+import time
+from dataclasses import replace
+
+from coordinator.compiler.settings import compile_task
+from coordinator.fleet.signatory import Signatory
+from coordinator.rounds.noisy_sum import noisy_total
+from coordinator.rounds.round import Round, Script, TooFew
+from coordinator.rounds.task_job import TaskJob
+from coordinator.store.store import Store
+from coordinator.store.tables import TaskRow
+from coordinator.task import Task
+from edge_agent.core.errors import BadSum
+from edge_agent.core.protocol.work import Standardizing
+from edge_agent.core.queries import Inquiry, Query
+from edge_agent.core.randomness import Entropy
+
+log = logging.getLogger(__name__)
+
+
+class StandardizingJob(TaskJob):
+    def __init__(
+        self, row: TaskRow, task: Task, store: Store, signatory: Signatory, entropy: Entropy
+    ) -> None:
+        super().__init__(row, store, signatory, entropy, cohort=task.cohort, privacy=task.privacy)
+        self._task = task
+
+    def play(self, round_: Round) -> Script[None]:
+        inquiry = Inquiry(
+            Query(kind="moments", columns=self._task.data.features),
+            noised=False,
+            asked_at=time.time(),
+            seed=b"",
+        )
+        question = inquiry.question
+        assert question
+        sums = self._sums(
+            round_,
+            Standardizing(self._task.data, question),
+            [],
+            task=self.id,
+            name=self.name,
+            number=1,
+            privacy=self._privacy,
+        )
+        try:
+            yield from sums.work("means and variances")
+            total = yield from noisy_total(sums, question.measures, self._entropy)
+        except (TooFew, BadSum) as problem:
+            log.warning("%s lost a round: %s.", self.name, problem)
+            round_.abandon()
+            return
+        inquiry.conclude(total.counts, total.deviations, total.devices)
+        result = inquiry.result()
+        # A feature that is missing everywhere or never varies is left as it is.
+        means, scales = (
+            tuple(value or usual for value in result[key])
+            for key, usual in (("means", 0.0), ("deviations", 1.0))
+        )
+        task = replace(self._task, data=replace(self._task.data, mean=means, scale=scales))
+        compiled = compile_task(self._tasks.model(self.id), task.model, task.training, task.data)
+        self._tasks.replace_model(self.id, task, model=compiled.model, plan=compiled.plan)
+        self.done = True

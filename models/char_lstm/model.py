@@ -1,0 +1,21 @@
+"""The character LSTM of McMahan et al. 2017: it predicts the next character at each of 80 positions."""
+
+from torch import Tensor, nn
+
+INPUT_SHAPE = (80,)
+VOCABULARY = 96
+
+
+class CharacterLstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, 8)
+        self.lstm = nn.LSTM(8, 256, num_layers=2, batch_first=True)
+        self.head = nn.Linear(256, VOCABULARY)
+
+    def forward(self, characters: Tensor) -> Tensor:
+        return self.head(self.lstm(self.embedding(characters))[0])
+
+
+def build() -> nn.Module:
+    return CharacterLstm()

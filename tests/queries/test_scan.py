@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from edge_agent.core.errors import Reason, SitOut
+from edge_agent.core.queries import Query, Question
+from edge_agent.data.dates import time_readings
+from edge_agent.data.scan import answer_from
+from tests.queries.asking import ask_folders
+
+MARCH = {"kind": "count", "time_column": "day", "since": "2025-03-01", "until": "2025-04-01"}
+AGES = {"kind": "histogram", "column": "age", "bins": (0, 50, 100)}
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def ask(text, encoding="utf-8", **keys):
+        (tmp_path / "log.csv").write_bytes(text.encode(encoding))
+        return ask_folders([tmp_path], **keys)
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("id,age\n1,49.5\n2,50\n3,unknown\n4,inf\n5,NaN\n6,120", {}),
+        ("Clinic\r\n\r\nID;Age \r\n1;49,5\r\n2;50\r\n3;\r\n4;-\r\n5;n/a\r\n6;120\r\nTotal;219,5\r\n", {}),
+        ("age\tid\n49.5\t1\n50\t2\n?\t3\n?\t4\n?\t5\n120\t6\n", {"encoding": "utf-16"}),
+        ("1,49.5\n2,50\n3,?\n4,?\n5,?\n6,120\n", {"header": ("id", "age")}),
+    ],
+)
+def test_a_table_gives_one_result_however_it_was_saved(ask, text, keys):
+    result = ask(text, **AGES, **keys)
+    assert (result["counts"], result["other"], result["missing"]) == ([1, 1], 1, 3)
+
+
+def test_filters_categories_and_groups(ask):
+    text = "sex,age,city,cp\nF,40,Oslo,1.0\nf,39,Oslo,1\nm,70,lima,2\nm,70,Rome,2\nm,,Oslo,2\nm,41,Oslo,7\n"
+    text += "f,50,Lima,\nx,50,Lima,1\n"
+    keys = {
+        "kind": "histogram",
+        "column": "cp",
+        "categories": (1, 2),
+        "group_by": "sex",
+        "groups": ("f", "m"),
+    }
+    groups = ask(text, **keys, where=("age >= 40", "city in Oslo, Lima"))["groups"]
+    found = [(group["counts"], group["other"], group["missing"]) for group in groups.values()]
+    assert found == [([1, 0], 0, 1), ([0, 1], 1, 0)]
+    assert ask(text, kind="count", where=("cp != 1",))["count"] == 4
+    assert ask(text, kind="count", column="age")["count"] == 7
+    assert ask(text, kind="count")["count"] == 8
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("2025/3/14 15:30", "14.03.2025 15:30:00", "3/14/2025 3:30 PM", "14-Mar-25 15:30", "1741966200"),
+        *(
+            "Fri, 14 Mar 2025 16:30:00 +0100",
+            "March 14th, 2025 at 3:30pm",
+            "2025-03-14T15:30Z",
+            "1741966200000",
+        ),
+    ],
+)
+def test_dates_as_people_type_them(cell):
+    assert set(time_readings(cell).values()) == {datetime(2025, 3, 14, 15, 30, tzinfo=UTC).timestamp()}
+
+
+def test_day_and_month_are_proven_or_stated_and_never_guessed(ask):
+    doubtful = "day\n" + "01/03/2025\n" * 20_000
+    assert ask(doubtful + "25/12/2025\n", **MARCH)["count"] == 20_000
+    assert ask(doubtful + "12/25/2025\n", **MARCH)["count"] == 0
+    assert ask(doubtful, **MARCH, date_order="day_first")["count"] == 20_000
+    for text in (doubtful, doubtful + "25/12/2025\n12/25/2025\n", "day\n25/03/14\n"):
+        with pytest.raises(SitOut, match=r"line 2.*date_order"):
+            ask(text, **MARCH)
+
+
+def test_a_window_takes_its_start_and_not_its_end(ask):
+    text = "day,x\n2025-02-28T23:59:59,1\n2025-03-01,1\n2025-04-01T00:30+01:00,1\n2025-04-01,1\n,1\n"
+    assert ask(text, **MARCH)["count"] == 2
+    april = datetime(2025, 4, 1, 1, tzinfo=UTC).timestamp()
+    assert ask(text, kind="count", time_column="day", last_days=0.05, asked_at=april)["count"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "reason"),
+    [
+        ("id,years\n1,2\n", AGES, Reason.MISSING_COLUMN),
+        ("1,2\n", AGES | {"header": ("id", "years")}, Reason.MISSING_COLUMN),
+        ("id,age\n1,40 years\n", AGES, Reason.UNREADABLE_DATA),
+        ("id;age\n1;1,234\n", AGES, Reason.UNREADABLE_DATA),
+        ("day\nyesterday\n", MARCH, Reason.UNREADABLE_DATA),
+    ],
+)
+def test_a_device_sits_out_rather_than_misread(ask, text, keys, reason):
+    with pytest.raises(SitOut) as raised:
+        ask(text, **keys)
+    assert raised.value.reason is reason
+
+
+def test_an_empty_table_answers_zeros_and_an_absent_one_sits_out(ask, tmp_path):
+    assert ask("", **AGES)["counts"] == ask("age\n", **AGES)["counts"] == [0, 0]
+    with pytest.raises(SitOut, match="no dataset"):
+        ask_folders([tmp_path / "elsewhere"], **AGES)
+
+
+def test_words_that_look_like_totals_or_gaps_are_words(ask):
+    assert ask("word\ntotal\nsum\nnull\nnone\n", kind="distinct", column="word")["distinct"] == 4
+
+
+def test_a_checkpoint_can_stop_a_scan(tmp_path):
+    (tmp_path / "log.csv").write_text("age\n1\n")
+    question = Question(query=Query(**AGES), noised=True, asked_at=0.0, seed=b"")
+    with pytest.raises(ZeroDivisionError):
+        answer_from(tmp_path, "log", question, os.urandom, lambda: 1 / 0)
+
+
+def test_scanning_needs_no_runtime():
+    code = "import sys, edge_agent.data.scan; sys.exit('onnxruntime' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
