@@ -110,6 +110,6 @@ class QueryTask:
         return (
             f"At epsilon {self.privacy.epsilon:g}, this query needs {needed} devices to rise above the "
             f"noise, and there are {devices}. "
-            'For a few large sites, protect rows with `unit = "row"`; or set `epsilon = inf` for exact counts, '
-            "from devices invited with --allow-exact."
+            'For a few large sites, protect rows with `unit = "row"`; or set `epsilon = inf` for exact '
+            "counts, from devices invited with --allow-exact."
         )

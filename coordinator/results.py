@@ -29,6 +29,7 @@ _ROUND_FIELDS = (
     "bytes_down",
     "attempts",
     "epsilon",
+    "phases",
 )
 
 
@@ -84,7 +85,7 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
     """Returns the summary, with `extra` in it. The files agree with each other even while rounds go on."""
     row = store.tasks.get(task_id)
     latest, weights = (row.round, None) if row.kind == "query" else store.tasks.weights(task_id)
-    summary = summarise(store, task_id, up_to=latest) | extra
+    summary: dict[str, Any] = summarise(store, task_id, up_to=latest) | extra
     evaluations = {each.round: evaluation_status(each) for each in store.tasks.evaluations(task_id)}
     lines = (
         json.dumps(

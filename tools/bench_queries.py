@@ -128,7 +128,8 @@ def _write_log(path: Path, rows: int) -> None:
         for first in range(0, rows, 10_000):
             values, words = random.normal(50, 15, 10_000).tolist(), random.zipf(1.3, 10_000).tolist()
             file.writelines(
-                f"{start + timedelta(seconds=row):%Y-%m-%dT%H:%M:%S},{x:.2f},w{word},{'ab'[row % 2]},{row % 7}\n"
+                f"{start + timedelta(seconds=row):%Y-%m-%dT%H:%M:%S},"
+                f"{x:.2f},w{word},{'ab'[row % 2]},{row % 7}\n"
                 for row, (x, word) in enumerate(zip(values, words, strict=True), first)
             )
 

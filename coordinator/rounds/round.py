@@ -5,6 +5,7 @@ that phase has closed. This file runs the script against the devices and the clo
 """
 
 import math
+import time
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -58,6 +59,7 @@ class Round:
         self.members: dict[str, Peer] = {}
         self.publisher = Publisher(switchboard)
         self.over = False
+        self.phases: list[dict[str, Any]] = []
         self._watch_at = -math.inf
         self._switchboard, self._recruit, self._on_decline = switchboard, recruit, on_decline
         self._pending: dict[str, Peer] = {}
@@ -120,7 +122,7 @@ class Round:
 
     def _open(self, ask: Ask, now: float) -> None:
         self._ask, self._answers = ask, 0
-        self._closes_at = now + ask.timeout
+        self._closes_at, self._opened, self._asked = now + ask.timeout, time.perf_counter(), 0
         self._asked_at = dict.fromkeys(self.members, now)
         self._watch_at = min(self._closes_at, now + WATCH_SECONDS)
         for peer in self.members.values():
@@ -128,6 +130,7 @@ class Round:
 
     def _request(self, peer: Peer) -> None:
         self._pending[peer.id] = peer
+        self._asked += 1
         self._switchboard.send(peer, RoundRequest(self.ticket, self._ask.request(peer)))
 
     def _close(self, now: float) -> None:
@@ -137,6 +140,10 @@ class Round:
             self._remove(peer)
         while len(self.members) > self._ask.enough:  # Of those that came together, the first invited stay.
             self._remove(next(reversed(self.members.values())))
+        answered, seconds = self._answers, time.perf_counter() - self._opened
+        self.phases.append(
+            {"what": self._ask.what, "asked": self._asked, "answered": answered, "seconds": seconds}
+        )
         try:
             if self._answers >= self._ask.quorum:
                 self._open(next(self._script), now)

@@ -170,6 +170,7 @@ class TrainingJob(TaskJob):
             attempts=len(self._attempts),
             epsilon=self._spending.epsilon if self._spending else None,
             clip=average.clip,
+            phases=self._attempts[-1][0].phases,
         )
         if not self._tasks.commit_round(row, weights):
             self.done = True

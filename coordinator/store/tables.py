@@ -13,6 +13,7 @@ class Row(DeclarativeBase):
         float: Double,
         list[str]: JSON,
         list[float]: JSON,
+        list[dict[str, Any]]: JSON,
         dict[str, int]: JSON,
         dict[str, Any]: JSON,
     }
@@ -107,6 +108,8 @@ class RoundRow(Row):
     """Of the device that has given the task the most."""
     clip: Mapped[float | None]
     """The clip that the next round will use."""
+    phases: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    """Of the attempt that was applied: `what` each waited for, `asked`, `answered` and `seconds`."""
 
 
 class RunRow(Row):

@@ -28,7 +28,9 @@ UNFINISHED = (State.RUNNING, State.PAUSED)
 
 
 def settings_of(row: TaskRow) -> Task | QueryTask:
-    return converter.structure(row.settings, QueryTask if row.kind == "query" else Task)
+    if row.kind == "query":
+        return converter.structure(row.settings, QueryTask)
+    return converter.structure(row.settings, Task)
 
 
 class Tasks:

@@ -83,6 +83,9 @@ class EventLog:
 
 
 class _Log:
+    oldest: bytes
+    _size: int
+
     def __init__(self, folder: Path, name: str) -> None:
         self._path, marker = folder / f"{name}.csv", folder / f".{name}{_MARKER}"
         if not marker.exists():  # Retention must never eat a file that someone else put there.

@@ -14,7 +14,8 @@ class CharacterTransformer(nn.Module):
         self.embedding = nn.Embedding(VOCABULARY, WIDTH)
         self.positions = nn.Parameter(0.1 * torch.randn(*INPUT_SHAPE, WIDTH))
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True) for _ in range(2)
+            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True)
+            for _ in range(2)
         )
         self.norm = nn.LayerNorm(WIDTH)
         self.head = nn.Linear(WIDTH, VOCABULARY)

@@ -20,7 +20,8 @@ def parse(text, kind=Query):
 
 def test_a_query_survives_toml_json_and_the_wire():
     query = parse(
-        'kind = "histogram"; column = "x"; categories = ["a", 2]; where = ["age >= 40", "city in Oslo, Lima"]; '
+        'kind = "histogram"; column = "x"; categories = ["a", 2]; '
+        'where = ["age >= 40", "city in Oslo, Lima"]; '
         'time_column = "t"; since = 2025-01-01; until = 2025-02-01T00:00:00+01:00; group_by = "g"; '
         "groups = [0, 1]; devices = 5",
         Gathered,

@@ -114,7 +114,7 @@ class Answering(_OnData):
 
 @dataclass(frozen=True)
 class Standardizing(Answering):
-    """Finds the mean and deviation of a task's features, and nothing else. It tells no more than training does."""
+    """Finds just the mean and deviation of a task's features, which tells no more than training does."""
 
     kind, shares = "standardizing", "sums of each feature and its square"
 

@@ -46,7 +46,7 @@ class Bound:
         weight = self.weight(int(counts.sum()) if rows is None else rows)
         return counts * self.scale if weight == 1 else self.apportion(counts * weight, entropy)
 
-    def apportion(self, amounts: Floats, entropy: Entropy) -> Integers:
+    def apportion(self, amounts: NDArray[np.floating], entropy: Entropy) -> Integers:
         """Rounds without bias. Rounding the running total keeps the magnitudes' sum within the limit."""
         running = np.floor(np.cumsum(np.abs(amounts)) * self.scale + uniform(entropy, 1))
         steps = np.diff(np.minimum(running, self.limit), prepend=0)
@@ -62,4 +62,4 @@ class Bound:
 
 
 def uniform(entropy: Entropy, count: int) -> Floats:
-    return np.frombuffer(entropy(4 * count), "<u4") / 2.0**32
+    return np.frombuffer(entropy(4 * count), "<u4").astype(np.float64) / 2.0**32

@@ -46,7 +46,7 @@ class Inquiry:
         """`figures` has the same form for every kind. The kind's own keys are under `groups`, if any."""
         assert self._totals is not None, "the query has stages left"
         question, query = self._last, self._last.query
-        names = [str(name) for name in query.groups] or [None]
+        names: list[str | None] = [str(name) for name in query.groups] or [None]
         findings = {name: question.kind.conclude(self._totals, group) for group, name in enumerate(names)}
         named = {name: finding.named for name, finding in findings.items()}
         return {

@@ -1,6 +1,6 @@
 """One stage of a query as it travels to a device, and the device's answer to it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,8 +24,17 @@ _SHARED: dict[str, type[Kind]] = {
     "quantiles": Quantiles,
     "heavy_hitters": HeavyHitters,
 }
-_NOISED = _SHARED | {"sum": Sum, "mean": Mean, "distinct": CommonDistinct}
-_EXACT = _SHARED | {"sum": ExactSums, "mean": ExactSums, "distinct": AllDistinct, "moments": Moments}
+_NOISED: Mapping[str, Callable[["Question"], Kind]] = _SHARED | {
+    "sum": Sum,
+    "mean": Mean,
+    "distinct": CommonDistinct,
+}
+_EXACT: Mapping[str, Callable[["Question"], Kind]] = _SHARED | {
+    "sum": ExactSums,
+    "mean": ExactSums,
+    "distinct": AllDistinct,
+    "moments": Moments,
+}
 _LAST_SECOND = 2.5e11
 
 

@@ -33,4 +33,4 @@ def count_strings(block: Matches) -> Strings:
 def hash_strings(texts: Sequence[bytes], seed: bytes) -> Integers:
     """56 bits each."""
     digests = b"".join([blake2s(seed + text).digest() for text in texts])
-    return (np.frombuffer(digests, "<u8")[::4] >> np.uint64(8)).astype(np.int64)
+    return np.asarray(np.frombuffer(digests, "<u8")[::4] >> np.uint64(8), np.int64)

@@ -145,6 +145,7 @@ def upgrade() -> None:
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("epsilon", sa.Double(), nullable=True),
         sa.Column("clip", sa.Double(), nullable=True),
+        sa.Column("phases", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
             ["task"],
             ["tasks.id"],
