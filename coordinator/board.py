@@ -47,5 +47,8 @@ class TaskBoard:
             self._scheduler.add(job)
         job.rounds = row.rounds
         job.review(now)
-        if not job.done and (job.detail, job.sat_out) != (row.detail, row.sat_out):
-            self._tasks.change(row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out)
+        working = len(job.round.members) if job.round else 0
+        if not job.done and (job.detail, job.sat_out, working) != (row.detail, row.sat_out, row.working):
+            self._tasks.change(
+                row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out, working=working
+            )

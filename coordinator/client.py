@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from coordinator.home import Home
-from coordinator.overview import fleet_status
+from coordinator.overview import fleet_status, summarise
 from coordinator.progress import POLL_SECONDS, require_finished
-from coordinator.results import summarise, write_results
+from coordinator.results import write_results
 from coordinator.store.store import Store
 from coordinator.store.tables import State
 from coordinator.submission import query_tables, read_submission, submission_from

@@ -6,7 +6,7 @@ from typing import Any
 from edge_agent.core.errors import Reason
 from edge_agent.host.command import printable
 
-_OBSTACLES = {
+OBSTACLES = {
     "charging": "on battery",
     "battery": "low on charge",
     "idle": "in use",
@@ -36,7 +36,7 @@ CURES: dict[str, str] = {
 def explain_obstacles(counts: Mapping[str, int]) -> str:
     """Such as "; 12 on battery; 2 sat out (wrong_shape)"."""
     commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:6]
-    return "".join(f"; {count} {_describe(code)}" for code, count in commonest)
+    return "".join(f"; {count} {describe_obstacle(code)}" for code, count in commonest)
 
 
 def with_labels(labels: Sequence[str]) -> str:
@@ -54,7 +54,7 @@ def describe_evaluation(scores: Mapping[str, Any]) -> str:
     return f"held-out loss {loss}{accuracy} across {scores['devices']} devices"
 
 
-def _describe(code: str) -> str:
-    if code in _OBSTACLES:
-        return _OBSTACLES[code]
+def describe_obstacle(code: str) -> str:
+    if code in OBSTACLES:
+        return OBSTACLES[code]
     return f"sat out ({code})" if code in set(Reason) else f"held by {printable(code)[:40]}"

@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -65,6 +66,7 @@ def invitations(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--search", metavar="TEXT", default="", help="Look in ids, labels, platforms and versions.")
 @labels_option("Only devices with this label.")
 @click.option(
     "--state", type=click.Choice(["online", "offline", "eligible", "ineligible", "revoked", "cloned"])
@@ -72,24 +74,17 @@ def invitations(as_json: bool) -> None:
 @click.option(
     "--platform", metavar="TEXT", default="", help="Only platforms that contain this, such as android."
 )
-@click.option("--model", metavar="NAME", help="Only devices that have this model installed.")
+@click.option("--model", metavar="NAME", default="", help="Only devices that have this model installed.")
 @as_json
 def devices(
-    labels: tuple[str, ...], state: str | None, platform: str, model: str | None, as_json: bool
+    search: str, labels: tuple[str, ...], state: Any, platform: str, model: str, as_json: bool
 ) -> None:
     """List the devices, and why any isn't eligible."""
     from coordinator.cli.render import render_devices
-    from coordinator.overview import list_devices
+    from coordinator.overview import DeviceFilter, list_devices
 
     with opened() as (home, store):
-        rows = [
-            device
-            for device in list_devices(home, store)
-            if {*labels} <= {*device["labels"]}
-            and (not state or device["state"] == state or device.get(state))
-            and platform.lower() in device["platform"]
-            and (not model or model in device["models"])
-        ]
+        rows = list_devices(home, store, DeviceFilter(search, state, labels, platform, model))
     show(rows, render_devices, as_json=as_json)
 
 

@@ -56,7 +56,8 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
     from coordinator.cli.common import show
     from coordinator.cli.render import render_summary
     from coordinator.cli.watching import watch_task
-    from coordinator.results import prepare_folder, summarise, write_results
+    from coordinator.overview import summarise
+    from coordinator.results import prepare_folder, write_results
     from coordinator.submission import query_tables, submission_from
 
     submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")

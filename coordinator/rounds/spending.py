@@ -13,15 +13,13 @@ class Spending:
     def __init__(self, task_id: str, noise: Noise, delta: float, tasks: Tasks) -> None:
         self.noise = noise
         self._task_id, self._delta, self._tasks = task_id, delta, tasks
-        self._cap = round(noise.task_rho / noise.rho)
+        self._cap = _most_uploads(noise)
         self._uploads = tasks.spends(task_id)
 
     @property
     def epsilon(self) -> float:
         """Of the device that has given the most."""
-        return epsilon_for(
-            min(max(self._uploads.values(), default=0), self._cap) * self.noise.rho, self._delta
-        )
+        return epsilon_after(max(self._uploads.values(), default=0), self.noise, self._delta)
 
     @property
     def exhausted(self) -> int:
@@ -37,3 +35,11 @@ class Spending:
         charged = {device: self.uploads(device) + 1 for device in devices}
         self._tasks.record_spends(self._task_id, charged)
         self._uploads |= charged
+
+
+def epsilon_after(uploads: int, noise: Noise, delta: float) -> float:
+    return epsilon_for(min(uploads, _most_uploads(noise)) * noise.rho, delta)
+
+
+def _most_uploads(noise: Noise) -> int:
+    return round(noise.task_rho / noise.rho)

@@ -1,7 +1,6 @@
 """Invitations and devices."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -132,15 +131,6 @@ class Devices:
                     wanted.issubset,
                     session.scalars(select(DeviceRow.labels).where(DeviceRow.revoked.is_(None))),
                 )
-            )
-
-    def count_models(self) -> Counter[tuple[str, int]]:
-        """How many devices have each name and version."""
-        with self._sessions() as session:
-            return Counter(
-                pair
-                for models in session.scalars(select(DeviceRow.models).where(DeviceRow.revoked.is_(None)))
-                for pair in models.items()
             )
 
     def blockers_of_online(self) -> Sequence[list[str]]:

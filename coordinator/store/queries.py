@@ -47,9 +47,11 @@ class Queries:
             session.execute(delete(BatchRow).filter_by(task=run.task))
             session.execute(ending)
 
-    def results(self, task_id: str, *, after: int = 0) -> list[dict[str, Any]]:
+    def results(self, task_id: str, *, after: int = 0, up_to: int = 2**62) -> list[dict[str, Any]]:
         query = (
-            select(RunRow.result).where(RunRow.task == task_id, RunRow.number > after).order_by(RunRow.number)
+            select(RunRow.result)
+            .where(RunRow.task == task_id, RunRow.number > after, RunRow.number <= up_to)
+            .order_by(RunRow.number)
         )
         with self._sessions() as session:
             return [result for result in session.scalars(query) if result]

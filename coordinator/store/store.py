@@ -8,7 +8,9 @@ from sqlalchemy import URL, Engine, create_engine, event, func, inspect, select,
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import sessionmaker
 
+from coordinator.store.census import Census
 from coordinator.store.devices import Devices
+from coordinator.store.history import History
 from coordinator.store.queries import Queries
 from coordinator.store.releases import Releases
 from coordinator.store.tables import EpochRow
@@ -37,6 +39,8 @@ class Store:
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
         self.devices = Devices(self._sessions)
         self.tasks = Tasks(self._sessions, folder / "tasks")
+        self.census = Census(self._sessions)
+        self.history = History(self._sessions)
         self.queries = Queries(self._sessions)
         self.releases = Releases(self._sessions, folder / "releases")
 

@@ -45,7 +45,7 @@ class DeviceRow(Row):
     invitation: Mapped[str] = mapped_column(ForeignKey("invitations.id"))
     certificate: Mapped[bytes]
     labels: Mapped[list[str]]
-    enrolled: Mapped[float]
+    enrolled: Mapped[float] = mapped_column(index=True)
     revoked: Mapped[float | None] = mapped_column(index=True)
     last_contact: Mapped[float | None]
     online: Mapped[bool] = mapped_column(default=False, index=True)
@@ -88,6 +88,8 @@ class TaskRow(Row):
     """What the task waits for, or why it is paused."""
     sat_out: Mapped[dict[str, int]] = mapped_column(default=dict)
     """How many devices gave each reason code when they were last asked."""
+    working: Mapped[int] = mapped_column(default=0)
+    """How many devices are in its round. It means nothing unless the task is running."""
 
 
 class RoundRow(Row):

@@ -52,6 +52,7 @@ def upgrade() -> None:
         sa.Column("rounds", sa.BigInteger(), nullable=False),
         sa.Column("detail", sa.String(), nullable=False),
         sa.Column("sat_out", sa.JSON(), nullable=False),
+        sa.Column("working", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_tasks_name"), "tasks", ["name"], unique=False)
@@ -97,6 +98,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(op.f("ix_devices_enrolled"), "devices", ["enrolled"], unique=False)
     op.create_index(op.f("ix_devices_online"), "devices", ["online"], unique=False)
     op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_index(op.f("ix_devices_revoked"), "devices", ["revoked"], unique=False)

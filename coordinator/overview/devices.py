@@ -1,0 +1,64 @@
+"""Devices and invitations. A device is known by its check-in alone, never by its data."""
+
+import time
+from typing import Any
+
+from coordinator.home import Home
+from coordinator.overview.common import is_serving, paged
+from coordinator.store.census import DeviceFilter
+from coordinator.store.store import Store
+from coordinator.store.tables import DeviceRow, InvitationRow
+
+_EVERY_DEVICE = DeviceFilter()
+
+
+def list_devices(home: Home, store: Store, wanted: DeviceFilter = _EVERY_DEVICE) -> list[dict[str, Any]]:
+    serving = is_serving(home)
+    return [_device_status(row, serving) for row in store.census.find(wanted, serving=serving)]
+
+
+def device_page(
+    home: Home, store: Store, wanted: DeviceFilter, *, page: int, per_page: int
+) -> dict[str, Any]:
+    serving, offset = is_serving(home), (page - 1) * per_page
+    rows = store.census.find(wanted, serving=serving, offset=offset, limit=per_page)
+    is_last = len(rows) < per_page and bool(rows or page == 1)  # That spares a second pass over the fleet.
+    total = offset + len(rows) if is_last else store.census.count(wanted, serving=serving)
+    return paged([_device_status(row, serving) for row in rows], total=total, page=page, per_page=per_page)
+
+
+def list_invitations(store: Store) -> list[dict[str, Any]]:
+    def state(row: InvitationRow) -> str:
+        ended = {
+            "revoked": row.revoked,
+            "used up": row.used >= row.uses,
+            "expired": row.expires <= time.time(),
+        }
+        return next((name for name, holds in ended.items() if holds), "open")
+
+    columns = ("id", "used", "uses", "expires", "labels")
+    return [
+        {key: getattr(row, key) for key in columns} | {"state": state(row)}
+        for row in store.devices.invitations()
+    ]
+
+
+def _device_status(row: DeviceRow, serving: bool) -> dict[str, Any]:
+    online = serving and row.online and not row.revoked
+    state = (
+        "revoked"
+        if row.revoked
+        else "offline"
+        if not online
+        else "ineligible"
+        if row.blockers
+        else "eligible"
+    )
+    columns = ("id", "labels", "platform", "version", "enrolled", "last_contact", "invitation", "models")
+    return {column: getattr(row, column) for column in columns} | {
+        "state": state,
+        "cloned": bool(row.cloned),
+        "online": online,
+        "eligible": state == "eligible",
+        "blockers": row.blockers if online else [],
+    }

@@ -1,0 +1,90 @@
+"""What a task has found: the contents of result.json and rounds.jsonl."""
+
+from typing import Any
+
+from coordinator.query_task import QueryTask
+from coordinator.rounds.spending import epsilon_after
+from coordinator.store.store import Store
+from coordinator.store.tables import EvaluationRow, RoundRow
+from coordinator.store.tasks import settings_of
+from coordinator.task import Task
+from edge_agent.core.errors import EdgefedError
+
+FORMAT_VERSION = 1
+_ROUND_FIELDS = (
+    "round",
+    "devices",
+    "examples",
+    "seconds",
+    "loss",
+    "bytes_up",
+    "bytes_down",
+    "attempts",
+    "epsilon",
+    "phases",
+)
+
+
+def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_after: int = 0) -> dict[str, Any]:
+    """As of round `up_to`. A repeated query's series leaves out the runs up to `runs_after`."""
+    row = store.tasks.get(task_id)
+    if not (last := store.history.latest(RoundRow, task_id, up_to=up_to or row.round)):
+        raise EdgefedError(f"{row.name} has no results: {row.detail or 'it has finished no round yet'}.")
+    task = settings_of(row)
+    summary = {
+        "format": FORMAT_VERSION,
+        "name": row.name,
+        "state": row.state,
+        "detail": row.detail,
+        **store.history.totals(task_id, up_to=last.round)._asdict(),
+        "masking": task.privacy.masking,
+        "sat_out": row.sat_out,
+    }
+    if isinstance(task, QueryTask):
+        results = store.queries.results(task_id, after=min(runs_after, last.round - 1), up_to=last.round)
+        series = {"series": results, "series_epsilon": last.epsilon} if task.query.every else {}
+        return summary | results[-1] | series
+    evaluation = store.history.latest(EvaluationRow, task_id, up_to=last.round)
+    return (
+        summary
+        | _privacy(store, task_id, task)
+        | {
+            "parameters": row.parameters,
+            "loss": last.loss,
+            "evaluation": evaluation and evaluation_status(evaluation),
+            "warning": _warning(store.history.latest(RoundRow, task_id, up_to=1) or last, last),
+        }
+    )
+
+
+def round_status(row: RoundRow) -> dict[str, Any]:
+    return {field: getattr(row, field) for field in _ROUND_FIELDS}
+
+
+def evaluation_status(row: EvaluationRow) -> dict[str, Any]:
+    return {
+        column.name: getattr(row, column.name) for column in row.__table__.columns if column.name != "task"
+    }
+
+
+def _warning(first: RoundRow, last: RoundRow) -> str | None:
+    began, ended = first.loss or 0, last.loss or 0
+    if last.epsilon is not None or ended <= 10 * began:
+        return None
+    return (
+        f"The loss rose from {began:.3g} to {ended:.3g}, so this model is of no use. "
+        "Lower `learning_rate`, or look for wild values in the data."
+    )
+
+
+def _privacy(store: Store, task_id: str, task: Task) -> dict[str, object]:
+    """It counts uploads to rounds that were lost, too."""
+    if not task.noise:
+        return {"epsilon": None}
+    spent = epsilon_after(store.history.most_uploads(task_id), task.noise, task.privacy.delta)
+    return {
+        "epsilon": spent,
+        "epsilon_limit": task.privacy.epsilon,
+        "delta": task.privacy.delta,
+        "noise": task.privacy.noise,
+    }
