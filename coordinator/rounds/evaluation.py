@@ -39,9 +39,7 @@ def _exactly(sums: Sums) -> Script[EvaluationRow]:
 def _under_noise(sums: Sums, loss_bound: float, entropy: Entropy) -> Script[EvaluationRow]:
     yield from sums.work("scores")
     total = yield from noisy_total(sums, learning.EVALUATION_MEASURES, entropy)
-    loss, squared_loss, accuracy, squared_accuracy = learning.mean_shares(
-        total.counts[learning.SCORES], total.devices
-    )
+    loss, squared_loss, accuracy, squared_accuracy = total.mean_shares(learning.SCORES)
     return EvaluationRow(
         devices=total.devices,
         loss=loss * loss_bound,

@@ -14,6 +14,7 @@ from edge_agent.core.compression.exact import Counts
 from edge_agent.core.compression.layout import Layout
 from edge_agent.core.errors import BadSum
 from edge_agent.core.masking.graph import Assumptions
+from edge_agent.core.privacy import learning
 from edge_agent.core.privacy.measure import Measure
 from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.randomness import Entropy
@@ -27,6 +28,9 @@ class NoisyTotal:
     deviations: dict[str, float]
     """Of the noise in each segment."""
     devices: int
+
+    def mean_shares(self, name: str) -> list[float]:
+        return learning.mean_shares(self.counts[name], self.devices, self.deviations[name])
 
 
 def total_deviation(

@@ -53,9 +53,9 @@ class PrivateAveraging:
         mean = self._clipping.decode(total.counts[learning.UPDATE], channel.count).astype("f") / devices
         update = as_tensors([(channel.tensors, self._projection.lift(mean, channel.size))], self._shapes)
         if learning.WITHIN_CLIP in total.counts:
-            (within,) = learning.mean_shares(total.counts[learning.WITHIN_CLIP], devices)
+            within = learning.mean_share(total.counts[learning.WITHIN_CLIP][0], devices)
             self._clip = min(max(self._clip * math.exp(-CLIP_RATE * (within - 0.5)), 1e-12), 1e12)
-        (loss_share,) = learning.mean_shares(total.counts[learning.LOSS], devices)
+        (loss_share,) = total.mean_shares(learning.LOSS)
         return Average(update, devices, None, loss_share * self._task.privacy.loss_bound, self._clip)
 
     def back_off(self) -> None:

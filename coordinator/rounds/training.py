@@ -61,11 +61,8 @@ class TrainingJob(TaskJob):
         """Ends the task once too few of the fleet's devices, online or not, have any budget left."""
         if self._spending and not self.round and self.short_since is not None:
             spent = self._spending.exhausted + self.sat_out.get(Reason.NO_BUDGET, 0)
-            left = (
-                self._store.devices.count_with(self.cohort.labels)
-                - self._spending.exhausted
-                - sum(self.sat_out.values())
-            )
+            unable = sum(count for reason, count in self.sat_out.items() if reason != Reason.NOT_ELIGIBLE)
+            left = self._store.devices.count_with(self.cohort.labels) - self._spending.exhausted - unable
             if spent and left < self.cohort.min_devices:
                 why = f"stopped after {self._applied} rounds: {spent} devices have no privacy budget left"
                 self._tasks.finish(self.id, self.sat_out, early=why)

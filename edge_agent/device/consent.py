@@ -12,7 +12,7 @@ def check_terms(terms: Terms, policy: Policy, *, download_bytes: int, bytes_toda
     dataset = terms.work.data.name
     _allow(policy.datasets is None or dataset in policy.datasets, f"uses the dataset {dataset!r}", "datasets")
     _allow(terms.masking or not policy.require_masking, "sends updates unmasked", "require_masking")
-    own_noise = terms.noise is not None and not terms.noise.central
+    own_noise = terms.own_noise
     _allow(own_noise or not policy.require_noise, "adds no noise on the device", "require_noise")
     if type(work := terms.work) is Answering:
         _allow(own_noise or policy.allow_exact, "asks for counts without this device's noise", "allow_exact")

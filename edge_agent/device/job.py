@@ -45,6 +45,7 @@ _TELLING = {
     Reason.DATA_NOT_FINITE,
     Reason.UPDATE_NOT_FINITE,
     Reason.UNREADABLE_DATA,
+    Reason.BAD_PLAN,  # A graph can be made to fail on some values.
 }
 
 
@@ -141,7 +142,10 @@ class Job:
                 adaptive=work.adaptive,
             )
 
-        length = projection.length(sum(sizes[index] for index in projection.tensors))
+        # Tried on zeros first: a projection that failed only on a real update would tell that there is one.
+        length = projection.apply(
+            np.zeros(sum(sizes[index] for index in projection.tensors), np.float32)
+        ).size
         return self._whatever_the_data(counts, learning.training_measures(length, adaptive=work.adaptive))
 
     def _fit(self, work: Training, trainer: Trainer, weights: Weights) -> tuple[list[Floats], int, float]:

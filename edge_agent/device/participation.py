@@ -131,7 +131,5 @@ class Participation:
 
     def _record_release(self) -> None:
         terms = self.terms
-        manner = ("masked" if terms.masking else "unmasked") + (
-            " and noised" if terms.noise and not terms.noise.central else ""
-        )
+        manner = ("masked" if terms.masking else "unmasked") + (" and noised" if terms.own_noise else "")
         self._ledger.count_answer(terms, self._entry, f"{manner} {terms.work.shares}")

@@ -57,7 +57,7 @@ class Entry:
     bytes_down: int
     seconds: float
     rho: float
-    """Infinite for work without noise."""
+    """Infinite for work without noise of the device's own."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Spending:
     rho: float
     """Of the noised work."""
     unbounded: bool
-    """Whether there was also work without noise."""
+    """Whether there was also work without noise of the device's own."""
 
 
 class Ledger:
@@ -112,7 +112,7 @@ class Ledger:
             ):
                 raise SitOut(Reason.STALE_ROUND, "The round is no newer than one that this device has seen.")
             answers = answers if terms.round == round_ else 0
-            if answers >= (1 if terms.work.single_answer else MAX_TRAINING_ANSWERS) and not terms.noise:
+            if answers >= (1 if terms.work.single_answer else MAX_TRAINING_ANSWERS) and not terms.own_noise:
                 raise SitOut(
                     Reason.ALREADY_ANSWERED, "Another answer to this round could single the device out."
                 )
@@ -126,7 +126,7 @@ class Ledger:
                 "UPDATE counters SET answers = answers + 1 WHERE task = ? AND kind = ?", _key(terms)
             )
             database.execute("UPDATE history SET shared = ? WHERE id = ?", (shared, entry))
-            if not terms.noise:
+            if not terms.own_noise:
                 _add_charge(database, terms, entry, math.inf)
 
     def charge(self, terms: Terms, entry: int, rho: float) -> None:
@@ -201,7 +201,7 @@ def _key(terms: Terms) -> tuple[str, str]:
 
 def _add_charge(database: sqlite3.Connection, terms: Terms, entry: int, rho: float) -> None:
     """Noiseless work has a row of its own, so that its infinity can never hide a task's real charges."""
-    task = f"noised {terms.task}" if terms.noise else "noiseless"
+    task = f"noised {terms.task}" if rho < math.inf else "noiseless"
     database.execute(
         "INSERT INTO charges VALUES (?, ?, ?, ?) "
         "ON CONFLICT (dataset, task) DO UPDATE SET time = max(time, excluded.time), rho = rho + excluded.rho",

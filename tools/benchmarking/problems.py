@@ -10,7 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
 import torch
+from onnx import numpy_helper
 from torch import nn
 
 from coordinator.compiler import inspect_model
@@ -30,6 +32,7 @@ class Outcome:
     accuracy: float | None
     rounds: list[dict]
     summary: dict
+    model: bytes
 
     def per_device(self, key: str) -> float:
         return sum(row[key] for row in self.rounds) / sum(row["devices"] for row in self.rounds)
@@ -56,10 +59,11 @@ class Problem:
                 submission, self.folder, Path(out), seed=seed, skip_crypto=skip_crypto, workers=workers
             )
             rounds = [json.loads(line) for line in Path(out, "rounds.jsonl").read_text().splitlines()]
+            model = Path(out, "model.onnx").read_bytes()
             score = InferenceModel(*inspect_model(Path(out, "model.onnx"))).evaluate(
                 *self.test, loss=self.task.model.loss
             )
-        return Outcome(score.loss, score.accuracy, rounds, summary)
+        return Outcome(score.loss, score.accuracy, rounds, summary, model)
 
 
 def export(module: nn.Module, example: np.ndarray) -> bytes:
@@ -70,6 +74,10 @@ def export(module: nn.Module, example: np.ndarray) -> bytes:
             module.eval(), (torch.from_numpy(example),), file := io.BytesIO(), dynamo=False, **names
         )
     return file.getvalue()
+
+
+def weights_in(model: bytes) -> list[np.ndarray]:
+    return [numpy_helper.to_array(tensor) for tensor in onnx.load_from_string(model).graph.initializer]
 
 
 def read_images(source: Path, part: str) -> Rows:
@@ -113,8 +121,8 @@ def lenet() -> nn.Module:
     )
 
 
-def linear(features: int, outputs: int) -> nn.Module:
-    layer = nn.Linear(features, outputs)
+def linear(features: int, outputs: int, *, bias: bool = True) -> nn.Module:
+    layer = nn.Linear(features, outputs, bias=bias)
     for tensor in layer.parameters():
         nn.init.zeros_(tensor)
     return layer

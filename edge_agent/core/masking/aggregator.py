@@ -111,8 +111,9 @@ class Aggregator:
         return sorted(self._uploaded)
 
     def take_confirmation(self, device: str, confirmation: Confirmation) -> None:
-        identity = self._entries[self._positions[device]].identity
-        verify(identity, confirmation.signature, "survivors", self._roster, device, self.survivors.bitmap)
+        position = self._positions[device]
+        statement = (self._roster, position, self.survivors.bitmap)
+        verify(self._entries[position].identity, confirmation.signature, "survivors", *statement)
         self._confirmations[device] = confirmation.signature
 
     def confirmations(self, device: str) -> Confirmations:

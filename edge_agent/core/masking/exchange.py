@@ -94,6 +94,8 @@ class Survivors:
 @dataclass(frozen=True)
 class Confirmation:
     signature: bytes
+    """It covers the device's position too. Otherwise a small ring could pass for a large one, whose devices
+    each add less noise."""
 
 
 @dataclass(frozen=True)

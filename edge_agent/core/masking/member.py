@@ -97,7 +97,7 @@ class Member:
         _require_enough(
             len(survivors), max(self._graph.fewest_survivors, self._policy.min_cohort), "survived"
         )
-        return Confirmation(self._identity.sign("survivors", self._roster, self._me, bitmap))
+        return Confirmation(self._identity.sign("survivors", self._roster, self._positions[self._me], bitmap))
 
     def release(self, confirmations: Confirmations) -> Release:
         """One kind of share for each peer, never both: together they would unmask its upload."""
@@ -106,7 +106,7 @@ class Member:
         signers = [peer for peer in self._survivors if peer in confirmations.signatures and peer != self._me]
         _refuse_unless(len(signers) >= needed, "too few confirmations of the survivor list")
         for peer in signers[:needed]:
-            statement = (self._roster, peer, self._bitmap)
+            statement = (self._roster, self._positions[peer], self._bitmap)
             verify(self._entries[peer].identity, confirmations.signatures[peer], "survivors", *statement)
         seed, key, survivors = (
             slice(shamir.SHARE_BYTES),

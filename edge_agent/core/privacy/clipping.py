@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from edge_agent.core.compression.exact import Reals
 from edge_agent.core.compression.hadamard import BLOCK, Rotation, padded_size
 from edge_agent.core.compression.rotated import round_at_random
+from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.randomness import SEED_BYTES, Entropy, seeded
 from edge_agent.core.settings import require
 
@@ -26,7 +27,9 @@ class Clipping:
 
     def encode(self, values: Reals, entropy: Entropy) -> NDArray[np.int64]:
         """Clips, rotates and rounds. The rounding is drawn again until it is within `sensitivity`."""
-        shrink = self.bound / max(norm(values), self.bound)
+        if not math.isfinite(length := norm(values)):
+            raise SitOut(Reason.UPDATE_NOT_FINITE, "Training diverged: the update holds NaN or infinity.")
+        shrink = self.bound / max(length, self.bound)
         scaled = (values.astype(np.float64) * (shrink * self._scale(values.size))).astype(np.float32)
         grid = Rotation(values.size, seeded(self.seed)).apply(scaled, scale=1).ravel()
         while True:

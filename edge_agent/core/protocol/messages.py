@@ -76,6 +76,11 @@ class Terms(Signed):
     key: bytes = b""
     """Opens the round's publications."""
 
+    @property
+    def own_noise(self) -> bool:
+        """Central noise is only the coordinator's word, so a device protects itself as if there were none."""
+        return self.noise is not None and not self.noise.central
+
     def publications(self) -> dict[Blob, Publication]:
         return {
             blob: Publication(blob, key=self.key, task=self.task, slot=slot)

@@ -65,6 +65,9 @@ class OnPlan(_OnData):
     loss_bound: float
     """Under noise, a device reports no higher loss than this."""
 
+    def __post_init__(self) -> None:
+        require(self.loss_bound > 0, "an impossible bound on the loss")
+
     @property
     def blobs(self) -> tuple[Blob, ...]:
         return self.plan, self.model.whole, *(step.difference for step in self.model.steps)
