@@ -11,7 +11,7 @@ from coordinator.progress import POLL_SECONDS, require_finished
 from coordinator.results import write_results
 from coordinator.store.store import Store
 from coordinator.store.tables import State
-from coordinator.submission import query_tables, read_submission, submission_from
+from coordinator.submission import plain, query_tables, read_submission, submission_from
 from edge_agent.core.settings import require
 from edge_agent.host.files import is_held
 
@@ -28,12 +28,15 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._store.engine.dispose()
 
     def submit(self, task: str | Path | Mapping[str, Any]) -> str:
         """Takes a task file, or a dictionary with the same tables. Returns the task's name."""
         submission = (
-            submission_from(task, Path.cwd(), source="The task")
+            submission_from(plain(task), Path.cwd(), source="The task")
             if isinstance(task, Mapping)
             else read_submission(Path(task))
         )
@@ -43,10 +46,19 @@ class Client:
     def query(
         self, kind: str, dataset: str, column: str | None = None, *, timeout: float | None = None, **keys: Any
     ) -> dict[str, Any]:
-        """Asks, and waits for the result. `keys` are those of [query], with `epsilon`, `delta` and `name`."""
+        """Asks, and waits for the result.
+
+        `keys` are those of [query], with `epsilon`, `delta`, `name`, and `header` for files that have none.
+        """
+        require(
+            not keys.get("every") or bool(keys.get("repeats")),
+            "A series with no `repeats` never ends. Start it with `submit`, and read it with `results`.",
+        )
+        require(is_held(self._home.lock), "`edgefed serve` isn't running. Start it, and ask again.")
         return self.wait(self.submit(query_tables(kind, dataset, column, keys)), timeout=timeout)
 
     def wait(self, name: str, *, timeout: float | None = None) -> dict[str, Any]:
+        """Raises unless the task finishes. After a `TimeoutError` it goes on, and can be waited for again."""
         task_id, began = self._store.tasks.named(name).id, time.monotonic()
         while (task := self._store.tasks.get(task_id)).state == State.RUNNING:
             require(is_held(self._home.lock), f"`edgefed serve` isn't running. {name} will go on once it is.")

@@ -11,9 +11,9 @@ from coordinator.overview import evaluation_status
 from coordinator.query_output import render_bars
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
-from coordinator.words import describe_evaluation, explain_obstacles
+from coordinator.words import describe_evaluation
 from edge_agent.core.settings import require
-from edge_agent.host.tables import size
+from edge_agent.host.tables import local_time, size
 
 POLL_SECONDS = 0.1
 QUIET_SECONDS = 1.5
@@ -26,7 +26,7 @@ class Progress:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
         self._spinner = self._console.status("")
         self._shown = self._evaluated = 0
-        self._wait: tuple[int, str] = (0, "")
+        self._wait = ""
         self._say_at: float | None = None
 
     def __enter__(self) -> Self:
@@ -40,24 +40,11 @@ class Progress:
     def update(self, instead: str | None = None) -> TaskRow:
         """`instead` replaces what the store says that the task waits for."""
         task = self._tasks.get(self._task_id)
-        rounds = self._tasks.rounds(task.id, after=self._shown) if task.round > self._shown else []
-        evaluations = (
-            self._tasks.evaluations(task.id, after=self._evaluated)
-            if task.settings["data"]["holdout"]
-            else []
-        )
-        rows: list[RoundRow | EvaluationRow] = [*rounds, *evaluations]
-        for row in sorted(rows, key=lambda row: row.round):
-            if isinstance(row, RoundRow):
-                self._console.print(
-                    self._describe_run(row) if task.kind == "query" else _describe(row, task.rounds)
-                )
-                self._shown = row.round
-            else:
-                self._console.print(f"after round {row.round}: {describe_evaluation(evaluation_status(row))}")
-                self._evaluated = row.round
+        (self._show_runs if task.kind == "query" else self._show_rounds)(task)
         if task.state == State.RUNNING:
-            self._show_wait(task.round + 1, instead or task.detail)
+            self._show_wait(
+                task.name if task.kind == "query" else f"round {task.round + 1}", instead or task.detail
+            )
         return task
 
     def follow(self, check: Callable[[TaskRow], str | None]) -> TaskRow:
@@ -68,16 +55,36 @@ class Progress:
             time.sleep(POLL_SECONDS)
         return task
 
-    def _describe_run(self, row: RoundRow) -> str:
-        result = self._queries.results(row.task, after=row.round - 1)[0]
-        return render_bars(result) + (
-            f"\nNot counted: {explain_obstacles(result['sat_out'])[2:]}." if result["sat_out"] else ""
+    def _show_rounds(self, task: TaskRow) -> None:
+        rounds = self._tasks.rounds(task.id, after=self._shown) if task.round > self._shown else []
+        evaluations = (
+            self._tasks.evaluations(task.id, after=self._evaluated)
+            if task.settings["data"]["holdout"]
+            else []
         )
+        rows: list[RoundRow | EvaluationRow] = [*rounds, *evaluations]
+        for row in sorted(rows, key=lambda row: row.round):
+            if isinstance(row, RoundRow):
+                self._console.print(_describe(row, task.rounds))
+                self._shown = row.round
+            else:
+                self._console.print(f"after round {row.round}: {describe_evaluation(evaluation_status(row))}")
+                self._evaluated = row.round
 
-    def _show_wait(self, round_: int, detail: str) -> None:
-        line, now = f"round {round_}: {detail}", time.monotonic()
-        if (round_, detail) != self._wait:
-            self._wait, self._say_at = (round_, detail), now + QUIET_SECONDS
+    def _show_runs(self, task: TaskRow) -> None:
+        """A query's only run has no heading, and its failure is left for `require_finished`."""
+        for run in self._queries.ended(task.id, after=self._shown, up_to=task.round):
+            if task.rounds > 1:
+                outcome = f" It has {run.failure}." if run.failure else ""
+                self._console.print(f"\nRun {run.number}, asked at {local_time(run.asked_at)}.{outcome}")
+            if run.result:
+                self._console.print(render_bars(run.result))
+            self._shown = run.number
+
+    def _show_wait(self, subject: str, detail: str) -> None:
+        line, now = f"{subject}: {detail}", time.monotonic()
+        if line != self._wait:
+            self._wait, self._say_at = line, now + QUIET_SECONDS
             self._spinner.update(Text(line))
         elif detail and self._say_at and now >= self._say_at and not self._console.is_terminal:
             self._console.print(line)

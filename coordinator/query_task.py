@@ -1,10 +1,12 @@
 """A task file with a [query]."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from coordinator.privacy_settings import PrivacySettings
 from coordinator.task import CohortSettings, require_range
+from coordinator.words import with_labels
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.masking.graph import MAX_COHORT, MIN_COHORT
 from edge_agent.core.privacy.noise import Noise
@@ -14,6 +16,7 @@ from edge_agent.core.settings import require
 
 DEFAULT_PRIVACY = {"epsilon": 1.0}
 YEAR = 366 * 86_400
+MAX_REPEATS = 10**6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,8 @@ class QuerySettings(Query):
     every: float | None = None
     repeats: int | None = None
     labels: tuple[str, ...] = ()
-    gather_timeout: float = 5
+    gather_timeout: float = 2
+    """While devices are still arriving, a round waits until none has for this long."""
     reply_timeout: float = CohortSettings.reply_timeout
 
     def __post_init__(self) -> None:
@@ -40,7 +44,7 @@ class QuerySettings(Query):
             "devices": (MIN_COHORT, 10**9),
             "deadline": (1, YEAR),
             "every": (1, YEAR),
-            "repeats": (1, 10**6),
+            "repeats": (1, MAX_REPEATS),
         }
         for key, (low, high) in limits.items():
             if getattr(self, key) is not None:
@@ -72,44 +76,48 @@ class QueryTask:
             "`clip`, `adaptive_clipping` and `participations` are for training. "
             "A query's bound is `max_rows`.",
         )
-        if self.query.devices:
-            self.require_enough(self.query.devices)
+        target = self.query.devices
+        require(not target or target >= self.fewest, self.too_few(f"`devices` is {target}"))
 
     @property
     def rounds(self) -> int:
         """How many results it will have."""
-        return self.query.repeats or (10**6 if self.query.every else 1)
+        return self.query.repeats or (MAX_REPEATS if self.query.every else 1)
 
-    @property
+    @cached_property
     def noise(self) -> Noise | None:
         return self.privacy.noise_for(self.inquiry(0, b"").stages)
 
+    @cached_property
+    def fewest(self) -> int:
+        """In one round. Each adds its own noise, so one whose devices can't rise above it would do harm."""
+        needed = devices_needed(self.query, self.noise.task_rho) if self.noise else 0
+        return min(max(needed, MIN_COHORT), MAX_COHORT)
+
     @property
     def cohort(self) -> CohortSettings:
-        """Each round adds its own noise, so one with fewer devices than rise above it would do harm."""
-        noise, query = self.noise, self.query
-        fewest = min(max(devices_needed(query, noise.task_rho) if noise else 0, MIN_COHORT), MAX_COHORT)
         return CohortSettings(
             devices_per_round=MAX_COHORT,
-            min_devices=fewest,
+            min_devices=self.fewest,
             over_selection=1,
-            labels=query.labels,
-            gather_timeout=min(query.gather_timeout, 604_800),
-            reply_timeout=query.reply_timeout,
+            labels=self.query.labels,
+            reply_timeout=self.query.reply_timeout,
         )
 
     def inquiry(self, asked_at: float, seed: bytes) -> Inquiry:
         return Inquiry(self.query, noised=self.privacy.noised, asked_at=asked_at, seed=seed)
 
     def require_enough(self, devices: int) -> None:
-        require(devices >= self.cohort.min_devices, self.too_few(devices))
+        require(
+            devices >= self.fewest, self.too_few(f"the fleet has {devices}{with_labels(self.query.labels)}")
+        )
 
-    def too_few(self, devices: int) -> str:
-        if (needed := self.cohort.min_devices) == MIN_COHORT:
-            return f"A masked sum needs at least {MIN_COHORT} devices, and there are {devices}."
+    def too_few(self, shortfall: str) -> str:
+        if self.fewest == MIN_COHORT:
+            return f"A masked sum needs at least {MIN_COHORT} devices, and {shortfall}."
         return (
-            f"At epsilon {self.privacy.epsilon:g}, this query needs {needed} devices to rise above the "
-            f"noise, and there are {devices}. "
+            f"At epsilon {self.privacy.epsilon:g}, this query needs {self.fewest} devices to rise above the "
+            f"noise, and {shortfall}. "
             'For a few large sites, protect rows with `unit = "row"`; or set `epsilon = inf` for exact '
             "counts, from devices invited with --allow-exact."
         )

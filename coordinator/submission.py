@@ -50,7 +50,12 @@ class QuerySubmission:
     task: QueryTask
 
     def for_fleet_of(self, devices: int) -> "QuerySubmission":
-        return self
+        """For a fleet whose data can't change, where a series has nothing to wait for."""
+        query = self.task.query
+        if not query.every:
+            return self
+        require(bool(query.repeats), "Here a series would never end. Give it `repeats` in [query].")
+        return QuerySubmission(replace(self.task, query=replace(query, every=1)))
 
     def forecast(self, fleet_size: int) -> str:
         return describe_query(self.task, fleet_size)
@@ -92,11 +97,11 @@ def submission_from(tables: Mapping[str, Any], folder: Path, *, source: str) -> 
 
 def query_tables(kind: str, dataset: str, column: str | None, keys: Mapping[str, Any]) -> dict[str, Any]:
     """A task for a query that has no file. Keys that are None or empty are left out."""
-    given = {key: _plain(value) for key, value in {"kind": kind, "column": column, **keys}.items()}
+    given = plain({"kind": kind, "column": column, **keys})
     query = {key: value for key, value in given.items() if value not in (None, [])}
     return {
         "name": query.pop("name", f"{kind}-{secrets.token_hex(3)}"),
-        "data": {"name": dataset},
+        "data": {"name": dataset, "columns": query.pop("header", [])},
         "privacy": {key: query.pop(key) for key in ("epsilon", "delta") if key in query},
         "query": query,
     }
@@ -117,7 +122,12 @@ def prepare(task: Task, model: Path | bytes, *, source: str) -> TrainingSubmissi
     return TrainingSubmission(task, compiled)
 
 
-def _plain(value: Any) -> Any:
-    """Tuples, ranges and numpy's arrays and numbers, as TOML would give them."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+def plain(value: Any) -> Any:
+    """Tuples, ranges, paths and numpy's arrays and numbers, as TOML would give them."""
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value

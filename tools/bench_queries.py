@@ -4,7 +4,6 @@ Devices and the coordinator run their real halves. The total's noise is drawn in
 of the deviation that full attendance gives.
 """
 
-import csv
 import os
 import resource
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from benchmarking.queries import RHO, Fleet, ask, coverage, repeat
+from benchmarking.queries import RHO, Fleet, ask, coverage, draw_strings, read_frequencies, repeat
 from benchmarking.tables import show_table
 
 from edge_agent.core.queries import Inquiry, Query
@@ -90,25 +89,15 @@ def strings(case: str, trials: int) -> None:
     show_table(f"{trials:,} trials", ("Kind", "Coverage"), [(case, f"{share:.1%}")])
 
 
-def _frequencies(folder: Path) -> Counter[str]:
-    """From lines of "word count" in a .txt file, or the columns Emoji and Occurrences of a .csv file."""
-    path = next(path for path in sorted(folder.iterdir()) if path.suffix in (".txt", ".csv"))
-    lines = path.read_text(encoding="utf-8").splitlines()
-    if path.suffix == ".csv":
-        return Counter({row["Emoji"]: int(row["Occurrences"]) for row in csv.DictReader(lines)})
-    return Counter({word: int(count) for word, count in map(str.split, lines)})
-
-
 @main.command(help="Recall of the top 20 in FOLDER, with 10,000 devices of one string each at epsilon 4.")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--trials", default=20)
 def recall(folder: Path, trials: int) -> None:
-    frequencies = _frequencies(folder)
-    chances = np.array(list(frequencies.values())) / frequencies.total()
+    frequencies = read_frequencies(folder)
     top = {text for text, _ in frequencies.most_common(20)}
     listed, leading, sampled, lonely = [], [], [], 0
     for seed in range(trials):
-        drawn = np.random.default_rng([seed, 1]).choice(list(frequencies), DEVICES, p=chances).tolist()
+        drawn = draw_strings(frequencies, DEVICES, seed=seed)
         held = Counter(drawn)
         found = ask(STRINGS, Fleet.of_values(drawn), rho=RHO[4], seed=seed)["strings"]
         listed.append(len(top & set(found)) / 20)

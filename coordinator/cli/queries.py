@@ -1,12 +1,15 @@
 """The command that asks the fleet a question, with no task file."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from coordinator.cli.common import DURATION, PATH, Listed, labels_option, opened
+from edge_agent.core.settings import require
 from edge_agent.host.command import as_json
+from edge_agent.host.files import is_held
 
 KINDS = ("histogram", "count", "sum", "mean", "quantiles", "heavy_hitters", "distinct")
 NUMBERS, NAMES = Listed(float), Listed(str)
@@ -20,21 +23,27 @@ NUMBERS, NAMES = Listed(float), Listed(str)
 @click.option("--categories", type=NAMES, help="For a histogram: the values to count.")
 @click.option("--range", type=NUMBERS, help="For sum, mean and quantiles: the lowest and highest value.")
 @click.option("--quantiles", type=NUMBERS, help="Such as 0.5,0.9.  [default: 0.25,0.5,0.75]")
-@click.option("--top", type=int, help="For heavy_hitters: how many strings.")
+@click.option("--top", type=int, help="For heavy_hitters: how many strings.  [default: 30]")
+@click.option(
+    "--max-length", type=int, help="For heavy_hitters: the longest string, in bytes.  [default: 32]"
+)
+@click.option("--header", type=NAMES, help="The names of the columns, for files that have no header.")
 @click.option("--where", multiple=True, metavar="FILTER", help='Such as "age >= 40". Repeat it for more.')
 @click.option(
     "--time-column", metavar="COLUMN", help="The dates that --last-days, --since and --until go by."
 )
-@click.option("--last-days", type=float)
-@click.option("--since", metavar="DATE")
-@click.option("--until", metavar="DATE")
+@click.option("--last-days", type=float, help="Only rows from so many days before now.")
+@click.option(
+    "--since", metavar="DATE", help="The first moment taken, such as 2025-03-31. UTC, unless it names a zone."
+)
+@click.option("--until", metavar="DATE", help="The first moment left out.")
 @click.option(
     "--date-order", type=click.Choice(["day_first", "month_first"]), help="For dates such as 01/02/2024."
 )
-@click.option("--group-by", metavar="COLUMN")
+@click.option("--group-by", metavar="COLUMN", help="Answer apart for each of --groups.")
 @click.option("--groups", type=NAMES, help="The values of --group-by to report.")
 @click.option("--epsilon", type=float, help="inf asks for exact counts.  [default: 1]")
-@click.option("--delta", type=float, help="[default: 1e-6]")
+@click.option("--delta", type=float, help="The chance that epsilon doesn't hold.  [default: 1e-6]")
 @click.option(
     "--unit", type=click.Choice(["device", "row"]), help="What the noise protects.  [default: device]"
 )
@@ -52,23 +61,39 @@ NUMBERS, NAMES = Listed(float), Listed(str)
 )
 @as_json
 def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json: bool, **keys: Any) -> None:
-    """Ask about a column of a dataset, across the fleet. No one sees one device's answer."""
-    from coordinator.cli.common import show
+    """Ask about a column of a dataset, across the fleet. No one sees one device's answer.
+
+    \b
+    edgefed query histogram heart age --bins 20,40,60,80
+    edgefed query mean heart chol --range 100,400 --where "age >= 40"
+    edgefed query heavy_hitters typing word --epsilon 4
+    """
     from coordinator.cli.render import render_summary
     from coordinator.cli.watching import watch_task
     from coordinator.overview import summarise
     from coordinator.results import prepare_folder, write_results
     from coordinator.submission import query_tables, submission_from
 
+    if keys["every"] and (out or as_json):
+        raise click.UsageError(
+            "A series runs in the background. Save it with `edgefed results NAME --out RUN`."
+        )
     submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")
     with opened() as (home, store):
+        require(is_held(home.lock), "`edgefed serve` isn't running. Start it, and ask again.")
         if out:
             prepare_folder(out)
-        task_id = submission.store(store)
+        task_id, name = submission.store(store), submission.task.name
         if keys["every"]:
-            click.echo(f"Submitted {submission.task.name}. `edgefed results` saves the series so far.")
+            click.echo(f"Submitted {name}. `edgefed results {name} --out RUN` saves the series so far.")
             return
-        watch_task(home, store, task_id, quiet=as_json)
+        try:
+            watch_task(home, store, task_id, quiet=as_json)
+        except KeyboardInterrupt:
+            click.echo(f"{name} goes on. See `edgefed results` and `edgefed cancel`.", err=True)
+            raise
         summary = write_results(store, task_id, out) if out else summarise(store, task_id)
-    if as_json or out:
-        show(summary, lambda _: render_summary(summary, out), as_json=as_json)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    elif out:
+        click.echo(render_summary(summary, out))

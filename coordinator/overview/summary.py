@@ -5,7 +5,7 @@ from typing import Any
 from coordinator.query_task import QueryTask
 from coordinator.rounds.spending import epsilon_after
 from coordinator.store.store import Store
-from coordinator.store.tables import EvaluationRow, RoundRow
+from coordinator.store.tables import EvaluationRow, RoundRow, State
 from coordinator.store.tasks import settings_of
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
@@ -29,7 +29,8 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
     """As of round `up_to`. A repeated query's series leaves out the runs up to `runs_after`."""
     row = store.tasks.get(task_id)
     if not (last := store.history.latest(RoundRow, task_id, up_to=up_to or row.round)):
-        raise EdgefedError(f"{row.name} has no results: {row.detail or 'it has finished no round yet'}.")
+        why = f"no results: {row.detail or 'it has finished no round yet'}"
+        raise EdgefedError(f"{row.name} has {row.detail if row.state == State.FAILED else why}.")
     task = settings_of(row)
     summary = {
         "format": FORMAT_VERSION,
@@ -41,9 +42,11 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
         "sat_out": row.sat_out,
     }
     if isinstance(task, QueryTask):
-        results = store.queries.results(task_id, after=min(runs_after, last.round - 1), up_to=last.round)
-        series = {"series": results, "series_epsilon": last.epsilon} if task.query.every else {}
-        return summary | results[-1] | series
+        runs = store.queries.ended(task_id, after=min(runs_after, last.round - 1), up_to=up_to or row.round)
+        results = [run.result for run in runs if run.result]
+        gaps = [{"asked_at": run.asked_at, "reason": run.failure} for run in runs if run.failure]
+        series = {"series": results, "gaps": gaps, "series_epsilon": last.epsilon}
+        return summary | results[-1] | (series if row.rounds > 1 else {})
     evaluation = store.history.latest(EvaluationRow, task_id, up_to=last.round)
     return (
         summary

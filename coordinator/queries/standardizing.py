@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import replace
+from typing import Any
 
 from coordinator.compiler.settings import compile_task
 from coordinator.fleet.signatory import Signatory
@@ -13,6 +14,7 @@ from coordinator.store.store import Store
 from coordinator.store.tables import TaskRow
 from coordinator.task import Task
 from edge_agent.core.errors import BadSum
+from edge_agent.core.masking.graph import MAX_COMPLETE
 from edge_agent.core.protocol.work import Standardizing
 from edge_agent.core.queries import Inquiry, Query
 from edge_agent.core.randomness import Entropy
@@ -24,7 +26,13 @@ class StandardizingJob(TaskJob):
     def __init__(
         self, row: TaskRow, task: Task, store: Store, signatory: Signatory, entropy: Entropy
     ) -> None:
-        super().__init__(row, store, signatory, entropy, cohort=task.cohort, privacy=task.privacy)
+        # The means serve every round, so they come from more devices than one round has.
+        enrolled = store.devices.count_with(task.cohort.labels)
+        devices = max(
+            task.cohort.min_devices, min(enrolled, max(task.cohort.devices_per_round, MAX_COMPLETE))
+        )
+        cohort = replace(task.cohort, devices_per_round=devices)
+        super().__init__(row, store, signatory, entropy, cohort=cohort, privacy=task.privacy)
         self._task = task
 
     def play(self, round_: Round) -> Script[None]:
@@ -53,7 +61,9 @@ class StandardizingJob(TaskJob):
             round_.abandon()
             return
         inquiry.conclude(total.counts, total.deviations, total.devices)
-        result = inquiry.result()
+        self._fold_in(inquiry.result())
+
+    def _fold_in(self, result: dict[str, Any]) -> None:
         # A feature that is missing everywhere or never varies is left as it is.
         means, scales = (
             tuple(value or usual for value in result[key])

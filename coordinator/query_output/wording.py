@@ -2,8 +2,12 @@
 
 import math
 import unicodedata
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
+
+from coordinator.words import explain_obstacles
+from edge_agent.core.errors import Reason
 
 Result = dict[str, Any]
 Figure = dict[str, Any]
@@ -12,6 +16,14 @@ NOISE_MARK = "~"
 _LABEL_CELLS = 40
 # Emoji, flags and several scripts need these joiners and tags. Other invisible characters are spelled out.
 _JOINERS = {"\u200c", "\u200d", *map(chr, range(0xE0020, 0xE0080))}
+_CURES: dict[str, str] = {
+    Reason.NO_DATASET: "Check the dataset's name.",
+    Reason.MISSING_COLUMN: "Check the columns' names, and that the files have a header.",
+    Reason.UNREADABLE_DATA: "`edge-agent history` on such a device names the line and the cure.",
+    Reason.POLICY: "`edge-agent history` on such a device names the rule; exact counts need --allow-exact.",
+    Reason.NO_BUDGET: "Answers are never refunded, even if their round was lost.",
+    Reason.ALREADY_ANSWERED: "Their round was lost after they had answered, so ask again.",
+}
 
 
 def visible(text: str) -> str:
@@ -45,12 +57,25 @@ def amount(figure: Figure) -> str:
 def captions(result: Result) -> list[str]:
     """What goes under the figures."""
     figures = result["figures"]
-    lines = [f"{result['devices']:,} devices. {result['bounded']}", *result["notes"]]
+    spent = f" Epsilon {result['epsilon']:g}, delta {result['delta']:g}." if result.get("epsilon") else ""
+    lines = [
+        f"{result['devices']:,} devices. {result['bounded']}{spent}",
+        *not_counted(result.get("sat_out", {}), result.get("absent", 0)),
+        *result["notes"],
+    ]
     if any(figure["low"] != figure["high"] for figure in figures):
         lines.append("Ranges are 95% intervals.")
     if any(figure["noise"] for figure in figures):
-        lines[-1] += f" {NOISE_MARK} marks what can't be told from noise."
+        lines.append(f"{NOISE_MARK} marks what can't be told from noise.")
     return [visible(line) for line in lines]
+
+
+def not_counted(sat_out: Mapping[str, int], absent: int) -> list[str]:
+    """A line on the devices that sat out and one on those that weren't there, if there were any."""
+    cure = _CURES.get(max(sat_out, key=sat_out.__getitem__, default=""), "")
+    refused = f"Not counted: {explain_obstacles(sat_out).removeprefix('; ')}. {cure}".strip()
+    away = f"Not reached: {absent:,} offline, not eligible or late. `deadline` says how long to wait."
+    return [refused] * bool(sat_out) + [away] * bool(absent)
 
 
 def span(figures: list[Figure]) -> tuple[float, float]:

@@ -1,9 +1,8 @@
 """A query's runs, and the sums of the one in progress. Each is committed before anything is made of it."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import case, delete, select, update
+from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.store.tables import BatchRow, RoundRow, RunRow, State, TaskRow
@@ -25,33 +24,23 @@ class Queries:
         with self._sessions() as session:
             return session.scalars(select(BatchRow).filter_by(task=task_id).order_by(BatchRow.number)).all()
 
-    def end_run(self, run: RunRow, summary: RoundRow | None, sat_out: dict[str, int]) -> None:
-        """Keeps its result or its failure, and drops its sums."""
-        last = State.FINISHED if run.result or run.number > 1 else State.FAILED
-        ending = (
-            update(TaskRow)
-            .filter_by(id=run.task)
-            .values(
-                round=run.number,
-                detail=run.failure or "",
-                sat_out=sat_out,
-                state=case(
-                    ((TaskRow.rounds <= run.number) & (TaskRow.state == State.RUNNING), last),
-                    else_=TaskRow.state,
-                ),
-            )
-        )
+    def end_run(
+        self, run: RunRow, summary: RoundRow | None, sat_out: dict[str, int], *, is_last: bool
+    ) -> bool:
+        """Keeps its result or its failure, and drops its sums. Returns whether the task goes on."""
         with self._sessions.begin() as session:
             session.merge(run)
             session.add_all([summary] if summary else [])
-            session.execute(delete(BatchRow).filter_by(task=run.task))
-            session.execute(ending)
+            session.execute(delete(BatchRow).filter_by(task=run.task))  # No command can change the task now.
+            task = session.get_one(TaskRow, run.task)
+            task.round, task.detail, task.sat_out = run.number, run.failure or "", sat_out
+            if task.state == State.RUNNING and (is_last or run.number >= task.rounds):
+                has_result = session.scalar(select(exists().where(RoundRow.task == run.task)))
+                task.state = State.FINISHED if has_result else State.FAILED
+            return task.state == State.RUNNING
 
-    def results(self, task_id: str, *, after: int = 0, up_to: int = 2**62) -> list[dict[str, Any]]:
-        query = (
-            select(RunRow.result)
-            .where(RunRow.task == task_id, RunRow.number > after, RunRow.number <= up_to)
-            .order_by(RunRow.number)
-        )
+    def ended(self, task_id: str, *, after: int, up_to: int) -> list[RunRow]:
+        numbers = RunRow.number.between(after + 1, up_to)
+        query = select(RunRow).where(RunRow.task == task_id, numbers).order_by(RunRow.number)
         with self._sessions() as session:
-            return [result for result in session.scalars(query) if result]
+            return [run for run in session.scalars(query) if run.result or run.failure]

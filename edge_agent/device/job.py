@@ -21,6 +21,7 @@ from edge_agent.core.protocol.blobs import Blob, Download
 from edge_agent.core.protocol.messages import Terms
 from edge_agent.core.protocol.offers import Edition
 from edge_agent.core.protocol.work import Answering, Comparison, Evaluation, OnPlan, Training
+from edge_agent.core.queries import unreadable_answer
 from edge_agent.core.randomness import Entropy, random_integer
 from edge_agent.core.segments import (
     Contribution,
@@ -102,7 +103,14 @@ class Job:
             self._checkpoint,
             columns=data.columns,
         )
-        return self._whatever_the_data(counts, question.measures)
+        if (
+            question.query.unit == "row"
+        ):  # A site that sent zeros for all its rows would be hidden from no one.
+            return Contribution(counts(), question.measures)
+        contribution = self._whatever_the_data(counts, question.measures)
+        return (
+            Contribution(unreadable_answer(question), question.measures) if self.concealed else contribution
+        )
 
     def _train(self, work: Training) -> Contribution:
         updates, examples, loss = self._fit(work, *self._trainer(work))

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from coordinator.progress import require_finished
+from coordinator.query_task import QueryTask
 from coordinator.simulation.local_fleet import token_for
 from coordinator.simulation.processes import ProcessFleet
 from coordinator.store.store import Store
@@ -21,7 +22,7 @@ PATIENCE_SECONDS = 180
 
 @contextmanager
 def enrolled_fleet(
-    folder: Path, task: Task, devices: list[Path], *, broker: str | None = None
+    folder: Path, task: Task | QueryTask, devices: list[Path], *, broker: str | None = None
 ) -> Iterator[tuple[ProcessFleet, Store, list[AgentHome]]]:
     """The coordinator is running, and the agents are left for the caller to start."""
     with ProcessFleet(folder, broker=broker) as fleet, Store(fleet.home.path) as store:

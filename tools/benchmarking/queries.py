@@ -1,9 +1,11 @@
 """Runs both ends of a query in memory, with the noise that a fully attended sum would carry."""
 
+import csv
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -97,3 +99,17 @@ def coverage(
         if figure["label"] in truths
     ]
     return float(np.mean(hits))
+
+
+def read_frequencies(folder: Path) -> Counter[str]:
+    """From lines of "word count" in a .txt file, or the columns Emoji and Occurrences of a .csv file."""
+    path = next(path for path in sorted(folder.iterdir()) if path.suffix in (".txt", ".csv"))
+    lines = path.read_text(encoding="utf-8").splitlines()
+    if path.suffix == ".csv":
+        return Counter({row["Emoji"]: int(row["Occurrences"]) for row in csv.DictReader(lines)})
+    return Counter({word: int(count) for word, count in map(str.split, lines)})
+
+
+def draw_strings(frequencies: Counter[str], devices: int, *, seed: int) -> list[str]:
+    chances = np.array(list(frequencies.values())) / frequencies.total()
+    return list(map(str, np.random.default_rng([seed, 1]).choice(list(frequencies), devices, p=chances)))

@@ -3,7 +3,17 @@
 from edge_agent.core.queries.inquiry import Inquiry, devices_needed
 from edge_agent.core.queries.kind import Measure
 from edge_agent.core.queries.query import Query
-from edge_agent.core.queries.question import Question, answer
+from edge_agent.core.queries.question import Question, answer, unreadable_answer
 from edge_agent.core.queries.rows import Column, Rows
 
-__all__ = ["Column", "Inquiry", "Measure", "Query", "Question", "Rows", "answer", "devices_needed"]
+__all__ = [
+    "Column",
+    "Inquiry",
+    "Measure",
+    "Query",
+    "Question",
+    "Rows",
+    "answer",
+    "devices_needed",
+    "unreadable_answer",
+]

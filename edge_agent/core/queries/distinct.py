@@ -78,8 +78,9 @@ class CommonDistinct(Kind):
         load = -math.log1p(-clear / CELLS)
         collisions = CELLS * (math.expm1(load) - load)
         # Noise carries a cell across the threshold with a chance that falls off with its distance.
-        doubts = sum(NormalDist().cdf(-abs(gap)) for gap in (excess / spread).tolist() if abs(gap) < 3)
-        figure = _figure(CELLS * load, collisions + doubts / math.sqrt(2), 0)
+        # Only the cells above it are looked at, since just below it are the luckiest of the empty ones.
+        doubts = 2 * sum(NormalDist().cdf(-gap) for gap in (excess[excess >= 0] / spread).tolist())
+        figure = _figure(CELLS * load, collisions + doubts, 0)
         note = (
             f"Only values that count for at least {threshold:,} rows are included; epsilon = inf takes all."
         )

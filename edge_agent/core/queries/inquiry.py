@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -12,6 +13,12 @@ from edge_agent.core.queries.query import Query
 from edge_agent.core.queries.question import Question
 from edge_agent.core.settings import require
 
+_UNREADABLE = (
+    "About {:,} of the devices couldn't read their data, and count for nothing. "
+    "The log of such a device names the line and the cure."
+)
+_CLEAR_DEVIATIONS = 3.5
+
 
 class Inquiry:
     """Deterministic, so that giving it stored totals again restores it."""
@@ -21,7 +28,7 @@ class Inquiry:
         plain = Query(**{name: getattr(query, name) for name in Query.__dataclass_fields__})
         self._last = Question(query=plain, noised=noised, asked_at=float(asked_at), seed=seed)
         self._totals: Totals | None = None
-        self._devices = 0
+        self._devices = self._unreadable = 0
         self.stages = self._last.kind.stages
 
     @property
@@ -36,6 +43,9 @@ class Inquiry:
             raise BadSum("The totals don't have the segments that the question asked for.")
         summed = {name: Total(totals[name], kind.bound.scale, float(deviations[name])) for name in measures}
         self._devices = devices
+        if name := self._last.unreadable_segment:
+            self._unreadable = _unreadable_devices(summed[name], kind.bound.limit)
+            summed[name] = replace(summed[name], integers=summed[name].integers[:-1])
         following = kind.advance(summed)
         if isinstance(following, Question):
             self._last = following
@@ -49,6 +59,8 @@ class Inquiry:
         names: list[str | None] = [str(name) for name in query.groups] or [None]
         findings = {name: question.kind.conclude(self._totals, group) for group, name in enumerate(names)}
         named = {name: finding.named for name, finding in findings.items()}
+        notes = [_UNREADABLE.format(self._unreadable) if self._unreadable else ""]
+        notes += [finding.note for finding in findings.values()]
         return {
             "kind": query.kind,
             "noised": question.noised,
@@ -56,7 +68,8 @@ class Inquiry:
             "devices": self._devices,
             "counted": _counted(question),
             "bounded": _bounded(question),
-            "notes": list(dict.fromkeys(finding.note for finding in findings.values() if finding.note)),
+            "notes": list(dict.fromkeys(filter(None, notes))),
+            "unreadable": self._unreadable,
             **({"groups": named} if query.groups else named[None]),
             "figures": [
                 {"group": name, **vars(figure)}
@@ -72,6 +85,12 @@ def devices_needed(query: Query, rho: float) -> int:
         return 1  # One site may hold any number of rows.
     kind = Question(query=query, noised=True, asked_at=0.0, seed=b"").kind
     return math.floor(kind.devices_needed(NOISE_SURPLUS / math.sqrt(2 * rho / kind.stages))) + 1
+
+
+def _unreadable_devices(total: Total, weight: int) -> int:
+    """0 unless they stand clear of the noise."""
+    count = int(total.integers[-1])
+    return round(count / weight) if count > _CLEAR_DEVIATIONS * total.integer_deviation else 0
 
 
 def _counted(question: Question) -> str:

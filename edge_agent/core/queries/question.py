@@ -1,7 +1,7 @@
 """One stage of a query as it travels to a device, and the device's answer to it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,7 +62,19 @@ class Question(Stage):
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
-        return self.kind.measures()
+        measures = self.kind.measures()
+        if name := self.unreadable_segment:
+            measures[name] = replace(measures[name], size=measures[name].size + 1)
+        return measures
+
+    @cached_property
+    def unreadable_segment(self) -> str | None:
+        """The segment, if any, that has a last cell for devices that can't read their data.
+
+        Where noise hides a device, sitting out would tell on its data. It puts its whole weight there
+        instead, which costs no budget, since it puts none anywhere else.
+        """
+        return next(iter(self.kind.measures())) if self.kind.bound.max_rows and not self.index else None
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -75,7 +87,17 @@ class Question(Stage):
 
 def answer(question: Question, rows: Iterable[Rows], entropy: Entropy) -> Answer:
     """One device's segments, before noise. They are all zeros if nothing matches."""
-    return question.kind.tally((_matches(question, block) for block in rows), entropy)
+    segments = question.kind.tally((_matches(question, block) for block in rows), entropy)
+    if name := question.unreadable_segment:
+        segments[name] = np.append(segments[name], 0)
+    return segments
+
+
+def unreadable_answer(question: Question) -> Answer:
+    segments = {name: np.zeros(measure.size, np.int64) for name, measure in question.measures.items()}
+    if name := question.unreadable_segment:
+        segments[name][-1] = question.kind.bound.limit
+    return segments
 
 
 def _matches(question: Question, rows: Rows) -> Matches:
