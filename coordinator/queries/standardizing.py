@@ -13,7 +13,7 @@ from coordinator.rounds.task_job import TaskJob
 from coordinator.store.store import Store
 from coordinator.store.tables import TaskRow
 from coordinator.task import Task
-from edge_agent.core.errors import BadSum
+from edge_agent.core.errors import BadSum, Reason
 from edge_agent.core.masking.graph import MAX_COMPLETE
 from edge_agent.core.protocol.work import Standardizing
 from edge_agent.core.queries import Inquiry, Query
@@ -27,13 +27,18 @@ class StandardizingJob(TaskJob):
         self, row: TaskRow, task: Task, store: Store, signatory: Signatory, entropy: Entropy
     ) -> None:
         # The means serve every round, so they come from more devices than one round has.
-        enrolled = store.devices.count_with(task.cohort.labels)
+        self._enrolled = enrolled = store.devices.count_with(task.cohort.labels)
         devices = max(
             task.cohort.min_devices, min(enrolled, max(task.cohort.devices_per_round, MAX_COMPLETE))
         )
         cohort = replace(task.cohort, devices_per_round=devices)
         super().__init__(row, store, signatory, entropy, cohort=cohort, privacy=task.privacy)
         self._task = task
+
+    def review(self, now: float) -> None:
+        answered = self.sat_out.get(Reason.ALREADY_ANSWERED, 0)
+        if answered and self._enrolled - answered < self.cohort.min_devices:
+            self._pause("its means were lost, and devices give them only once; cancel it and submit it again")
 
     def play(self, round_: Round) -> Script[None]:
         inquiry = Inquiry(

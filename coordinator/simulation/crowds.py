@@ -1,5 +1,6 @@
 """Simulated devices, dealt over processes. The real agent code runs in each, with its state in memory."""
 
+import gc
 import math
 import multiprocessing
 import signal
@@ -32,6 +33,9 @@ from edge_agent.host.command import printable
 from edge_agent.state.ledger import Ledger
 from edge_agent.transport.endpoint import Addressed
 from edge_agent.transport.memory import LocalCrowd
+
+_GC_THRESHOLD = 50_000
+"""At Python's 700, an eighth of a large simulation goes on looking through devices that stay."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class ParallelCrowd:
 
     def __init__(self, blueprints: Sequence[Blueprint], processes: int) -> None:
         self.deadline = -math.inf
+        self._usual_thresholds = gc.get_threshold()
+        gc.set_threshold(_GC_THRESHOLD)
         self._shards = {
             SigningKey(blueprint.secret).id: index % processes for index, blueprint in enumerate(blueprints)
         }
@@ -93,6 +99,7 @@ class ParallelCrowd:
         return self
 
     def __exit__(self, *_: object) -> None:
+        gc.set_threshold(*self._usual_thresholds)
         for process, _connection in self._workers:
             process.kill()
             process.join()
@@ -122,6 +129,7 @@ class ParallelCrowd:
 
 def _work(blueprints: Sequence[Blueprint], connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(_GC_THRESHOLD)
     crowd = local_crowd(blueprints)
     with suppress(EOFError, ConnectionError):
         while True:

@@ -37,7 +37,7 @@ class Store:
                 f"{database} can't be opened ({error.orig}). Restore it from a backup."
             ) from error
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
-        self.devices = Devices(self._sessions)
+        self.devices = Devices(self.engine, self._sessions)
         self.tasks = Tasks(self._sessions, folder / "tasks")
         self.census = Census(self._sessions)
         self.history = History(self._sessions)

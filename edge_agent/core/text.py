@@ -7,15 +7,19 @@ if TYPE_CHECKING:
 
 
 def decode_text(data: bytes) -> str:
-    if data.isascii() and b"\0" not in data:  # UTF-16 has zeros.
-        return data.decode()
-    return str(_best_match(data) or "")
+    return data.decode() if _is_ascii(data) else str(_best_match(data) or "")
 
 
 def encoding_of(start: bytes) -> str | None:
     """For a file too large to decode at once. None if its start is not text."""
+    if _is_ascii(start):
+        return "utf_8"
     match = _best_match(start)
     return None if match is None else match.encoding
+
+
+def _is_ascii(data: bytes) -> bool:
+    return data.isascii() and b"\0" not in data  # UTF-16 has zeros.
 
 
 def _best_match(data: bytes) -> "CharsetMatch | None":

@@ -64,7 +64,7 @@ class Table:
         self.path = path
         self._growing = growing
         expected = set(map(fold, categories))
-        self._totals = {word for word in TOTALS if fold(word) not in expected}
+        self._totals = {word for word in TOTALS if word.lower() not in expected}
         self._at_unterminated_line = False
         self._encoding, start = _read_start(path)
         self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns)

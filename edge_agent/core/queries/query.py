@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Literal, get_args
 
 from edge_agent.core.data_spec import ClassName, require_distinct
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.queries.filters import Filter, Moment, parse_filter, parse_moment
 from edge_agent.core.queries.rows import Column
 from edge_agent.core.settings import require, suggest
@@ -95,8 +96,8 @@ class Query:
         return Column(self.group_by, "category", self.groups) if self.group_by else None
 
     def _check_keys(self) -> None:
-        kinds = get_args(KindName)
-        require(self.kind in kinds, f"`kind` can't be {self.kind!r:.40}. {suggest(self.kind, kinds)}")
+        if self.kind not in _REQUIRED:
+            raise EdgefedError(f"`kind` can't be {self.kind!r:.40}. {suggest(self.kind, _REQUIRED)}")
         special = {*_EXAMPLES, "quantiles", "top", "max_length"}
         given = {f.name for f in fields(Query) if f.name in special and getattr(self, f.name) != f.default}
         for choices in _REQUIRED[self.kind]:
@@ -104,8 +105,8 @@ class Query:
             require(bool(given & set(choices)), f"a {self.kind} query needs a key such as {examples}.")
             require(len(given & set(choices)) == 1, f"give `{choices[0]}` or `{choices[-1]}`, not both.")
             given -= set(choices)
-        for key in sorted(given - set(_OPTIONAL.get(self.kind, ()))):
-            require(False, f"a {self.kind} query takes no `{key}`. Remove it.")
+        if extra := given - set(_OPTIONAL.get(self.kind, ())):
+            raise EdgefedError(f"a {self.kind} query takes no `{min(extra)}`. Remove it.")
 
     def _check_numbers(self) -> None:
         for key, values in (("bins", self.bins), ("range", self.range)):
@@ -116,7 +117,9 @@ class Query:
         require(len(self.bins) != 1, f"`bins` lists edges, so at least two, such as {_EXAMPLES['bins']}.")
         for low, high in pairwise(self.bins):
             if low >= high:
-                require(False, f"`bins` must rise, but {high:g} follows {low:g}. Sort them, each edge once.")
+                raise EdgefedError(
+                    f"`bins` must rise, but {high:g} follows {low:g}. Sort them, each edge once."
+                )
         require(len(self.range) in (0, 2), f"`range` takes two numbers, such as {_EXAMPLES['range']}.")
         for low, high in pairwise(self.range):
             require(
