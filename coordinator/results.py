@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from coordinator import compiler
+from coordinator.dashboard.report import write_report
 from coordinator.overview import evaluation_status, round_status, summarise
-from coordinator.query_output import write_query_files
+from coordinator.query_output import query_csv
 from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
 from edge_agent.host.files import write_atomically
@@ -32,15 +33,16 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
     latest, weights = (row.round, None) if row.kind == "query" else store.tasks.weights(task_id)
     summary: dict[str, Any] = summarise(store, task_id, up_to=latest) | extra
     evaluations = {each.round: evaluation_status(each) for each in store.tasks.evaluations(task_id)}
-    lines = (
-        json.dumps(round_status(each) | {"evaluation": evaluations.get(each.round)})
+    rounds = [
+        round_status(each) | {"evaluation": evaluations.get(each.round)}
         for each in store.tasks.rounds(task_id)[: summary["rounds"]]
-    )
+    ]
     prepare_folder(out)
     if weights is None:
-        write_query_files(summary.get("series") or [summary], out)
+        write_atomically(out / "result.csv", query_csv(summary.get("series") or [summary]))
     else:
         write_atomically(out / "model.onnx", compiler.with_weights(store.tasks.model(task_id), weights))
-    write_atomically(out / "rounds.jsonl", "".join(f"{line}\n" for line in lines).encode())
+    write_atomically(out / "rounds.jsonl", "".join(f"{json.dumps(each)}\n" for each in rounds).encode())
     write_atomically(out / "result.json", (json.dumps(summary, indent=2) + "\n").encode())
+    write_report(out, summary, rounds)
     return summary

@@ -1,8 +1,9 @@
 """Commands that set a fleet up, run it and move it."""
 
+import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,14 +67,35 @@ def init(authority: Path | None, **broker: str | None) -> None:
 
 
 @click.command()
-def serve() -> None:
+@click.option(
+    "--dashboard",
+    metavar="HOST:PORT",
+    help="Also serve pages, a JSON API and metrics. "
+    "Beyond loopback, it needs $EDGEFED_DASHBOARD_TOKEN and TLS.",
+)
+@click.option("--dashboard-cert", metavar="FILE", type=PATH, help="The dashboard's TLS certificate, as PEM.")
+@click.option("--dashboard-key", metavar="FILE", type=PATH, help="Its key, if that is in another file.")
+@click.option("--json-logs", is_flag=True, help="Log a JSON object on each line.")
+def serve(
+    dashboard: str | None, dashboard_cert: Path | None, dashboard_key: Path | None, json_logs: bool
+) -> None:
     """Run the coordinator, and the embedded broker if the fleet uses it."""
     from coordinator import serve
+    from coordinator.dashboard.access import TOKEN_VARIABLE, choose_access
+    from coordinator.dashboard.process import running_dashboard
     from coordinator.home import Home
 
-    log_to_terminal()
-    with suppress(KeyboardInterrupt):
-        serve.serve(Home())
+    if dashboard is None and (dashboard_cert or dashboard_key):
+        raise click.UsageError("--dashboard-cert and --dashboard-key go with --dashboard HOST:PORT.")
+    log_to_terminal(as_json=json_logs)
+    home, token = Home(), os.environ.get(TOKEN_VARIABLE, "")
+    home.fleet()
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if dashboard is not None:
+            access = choose_access(dashboard, token=token, certificate=dashboard_cert, key=dashboard_key)
+            url = stack.enter_context(running_dashboard(home, access, json_logs=json_logs))
+            logging.getLogger(__name__).info("Dashboard: %s", url)
+        serve.serve(home)
 
 
 @click.command()

@@ -103,11 +103,11 @@ def render_invitations(invitations: list[dict[str, Any]]) -> str:
 def render_summary(summary: dict[str, Any], out: object) -> str:
     traffic = f"{size(summary['bytes_up'])} up and {size(summary['bytes_down'])} down"
     if "figures" in summary:
-        return f"{summary['name']}: {traffic}. Wrote result.json, result.csv and chart.svg to {out}."
+        return f"{summary['name']}: {traffic}. Wrote result.json, result.csv and report.html to {out}."
     spent = "" if summary["epsilon"] is None else f", epsilon {summary['epsilon']:.3g}"
     sentences = (
         f"{summary['name']}: {summary['rounds']} rounds in {summary['seconds']:.1f} s, {traffic}{spent}.",
         summary["warning"],
-        f"Wrote model.onnx, rounds.jsonl and result.json to {out}.",
+        f"Wrote model.onnx, rounds.jsonl, result.json and report.html to {out}.",
     )
     return " ".join(filter(None, sentences))

@@ -5,7 +5,7 @@ from coordinator.overview.devices import device_page, list_devices, list_invitat
 from coordinator.overview.fleet import fleet_status, move_status
 from coordinator.overview.releases import list_installs, list_releases, release_detail, release_status
 from coordinator.overview.summary import evaluation_status, round_status, summarise
-from coordinator.overview.tasks import find_task, task_detail, task_page
+from coordinator.overview.tasks import find_task, task_detail, task_history, task_page
 from coordinator.store.census import DeviceFilter, DeviceState
 
 __all__ = [
@@ -28,5 +28,6 @@ __all__ = [
     "round_status",
     "summarise",
     "task_detail",
+    "task_history",
     "task_page",
 ]

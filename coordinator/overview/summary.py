@@ -60,6 +60,12 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
     )
 
 
+def epsilon_spent(store: Store, task_id: str, task: Task) -> float | None:
+    """It counts evaluations, and uploads to rounds that were lost."""
+    noise = task.noise
+    return noise and epsilon_after(store.history.most_uploads(task_id), noise, task.privacy.delta)
+
+
 def round_status(row: RoundRow) -> dict[str, Any]:
     return {field: getattr(row, field) for field in _ROUND_FIELDS}
 
@@ -81,10 +87,8 @@ def _warning(first: RoundRow, last: RoundRow) -> str | None:
 
 
 def _privacy(store: Store, task_id: str, task: Task) -> dict[str, object]:
-    """It counts uploads to rounds that were lost, too."""
-    if not task.noise:
+    if (spent := epsilon_spent(store, task_id, task)) is None:
         return {"epsilon": None}
-    spent = epsilon_after(store.history.most_uploads(task_id), task.noise, task.privacy.delta)
     return {
         "epsilon": spent,
         "epsilon_limit": task.privacy.epsilon,

@@ -5,9 +5,11 @@ from typing import Any
 
 from coordinator.home import Home
 from coordinator.overview.common import NotFound, detail_of, is_serving, paged
-from coordinator.overview.summary import evaluation_status, round_status, summarise
+from coordinator.overview.summary import epsilon_spent, evaluation_status, round_status, summarise
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
+from coordinator.store.tasks import settings_of
+from coordinator.task import Task
 
 MOST_POINTS, MOST_RUNS = 500, 100
 
@@ -39,7 +41,7 @@ def task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
         "rounds": row.rounds,
         "last_round_at": latest and latest.finished,
         "working": row.working if serving and row.state == State.RUNNING else 0,
-        "epsilon": latest and latest.epsilon,
+        "epsilon": _epsilon(store, row, latest),
         "loss": latest and latest.loss,
         "detail": detail_of(row, serving),
         "evaluation": evaluation and evaluation_status(evaluation),
@@ -53,11 +55,20 @@ def task_detail(home: Home, store: Store, key: str, *, last: int | None = None) 
     status, after = task_status(store, row, is_serving(home)), max(0, row.round - (last or row.round))
     runs_after = max(after, row.round - MOST_RUNS)
     summary = status["last_round_at"] and summarise(store, row.id, up_to=row.round, runs_after=runs_after)
-    return status | {"summary": summary, "history": _history(store, row, after)}
+    return status | {"summary": summary, "history": _history(store, row, after, MOST_POINTS)}
 
 
-def _history(store: Store, row: TaskRow, after: int) -> dict[str, Any]:
-    step = max(1, math.ceil((row.round - after) / MOST_POINTS))
+def task_history(store: Store, task_id: str, points: int) -> dict[str, Any]:
+    return _history(store, store.tasks.get(task_id), 0, points)
+
+
+def _epsilon(store: Store, row: TaskRow, latest: RoundRow | None) -> float | None:
+    task = settings_of(row)
+    return epsilon_spent(store, row.id, task) if isinstance(task, Task) else latest and latest.epsilon
+
+
+def _history(store: Store, row: TaskRow, after: int, points: int) -> dict[str, Any]:
+    step = max(1, math.ceil((row.round - after) / points))
     every = row.settings.get("evaluation", {}).get("every", 1)
     rounds = store.history.sample(RoundRow, row.id, after=after, up_to=row.round, step=step)
     evaluations = store.history.sample(

@@ -1,6 +1,6 @@
-"""A query's result for people: bars in the terminal, a CSV file and a chart."""
+"""A query's result for people: bars in the terminal, and a CSV file."""
 
 from coordinator.query_output.bars import render_bars
-from coordinator.query_output.files import write_query_files
+from coordinator.query_output.files import query_csv
 
-__all__ = ["render_bars", "write_query_files"]
+__all__ = ["query_csv", "render_bars"]

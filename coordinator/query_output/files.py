@@ -1,25 +1,17 @@
-"""result.csv and chart.svg."""
+"""result.csv."""
 
 import csv
 import io
-from pathlib import Path
 
-from coordinator.query_output.chart import draw_bars, draw_series
 from coordinator.query_output.wording import Result, moment, visible
-from edge_agent.host.files import write_atomically
 
 _HEADER = ("asked_at", "group", "label", "value", "low", "high", "noise", "devices", "counted", "bounded")
 
 
-def write_query_files(results: list[Result], out: Path) -> None:
+def query_csv(results: list[Result]) -> bytes:
     """`results` holds one result, or those of a series."""
-    if not results:
-        return
-    results = sorted(results, key=lambda result: result["asked_at"])
-    out.mkdir(parents=True, exist_ok=True)
     # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-    write_atomically(out / "result.csv", _table(results).encode("utf-8-sig"))
-    write_atomically(out / "chart.svg", draw_series(results) if results[1:] else draw_bars(results[0]))
+    return _table(sorted(results, key=lambda result: result["asked_at"])).encode("utf-8-sig")
 
 
 def _table(results: list[Result]) -> str:

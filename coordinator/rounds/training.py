@@ -179,6 +179,9 @@ class TrainingJob(TaskJob):
             self.rounds,
             row.devices,
             row.loss,
+            extra={
+                "facts": {"task": self.name, "round": row.round, "devices": row.devices, "loss": row.loss}
+            },
         )
         self._applied, self._weights, self._attempts, self._discards = row.round, weights, [], 0
         self._downlink.advance(weights)

@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from coordinator.dashboard.access import Access
+from coordinator.dashboard.process import running_dashboard
 from coordinator.progress import Progress, require_finished
 from coordinator.results import has_results, prepare_folder, write_results
 from coordinator.simulation.digits import HELD_OUT, Digits
@@ -43,10 +45,11 @@ def demo(submission: Submission, data: Path, out: Path, *, broker: str | None) -
         TemporaryDirectory(prefix="edgefed-") as scratch,
         ProcessFleet(Path(scratch), broker=broker) as fleet,
         Store(fleet.home.path) as store,
+        running_dashboard(fleet.home, Access()) as dashboard,
     ):
         print(
             f"Starting a coordinator and {len(folders)} agents on "
-            f"{BrokerUrl.parse(fleet.home.fleet().broker.address)}.",
+            f"{BrokerUrl.parse(fleet.home.fleet().broker.address)}.\nDashboard: {dashboard}",
             flush=True,
         )
         fleet.serve()

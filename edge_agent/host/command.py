@@ -1,9 +1,11 @@
 """How both command lines start, stop and fail."""
 
+import json
 import logging
 import os
 import signal
 import sys
+from datetime import UTC, datetime
 
 import click
 
@@ -26,8 +28,26 @@ def run_command(command: click.Command) -> None:
         sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
 
 
-def log_to_terminal() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        traceback = {"exception": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps(entry | getattr(record, "facts", {}) | traceback)
+
+
+def log_to_terminal(*, as_json: bool = False) -> None:
+    """As JSON, a line also has the keys that were logged with `extra={"facts": ...}`."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _JsonLines() if as_json else logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
+    )
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(as_json)
     for package in ("edge_agent", "coordinator"):
         logging.getLogger(package).setLevel(logging.INFO)
 

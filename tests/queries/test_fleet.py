@@ -2,7 +2,6 @@
 
 import csv
 import io
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -161,4 +160,4 @@ def test_strings_from_devices_stay_text_in_every_output(fleet_of, tmp_path):
     assert "\x1b" not in render_bars(result)
     table = csv.DictReader(io.StringIO((tmp_path / "run/result.csv").read_text("utf-8-sig")))
     assert {row["label"] for row in table} == {"'=1+1", r"\x1b[2J", "<script>&", "[red]x"}
-    assert "<script>&" in ElementTree.parse(tmp_path / "run/chart.svg").getroot().itertext()
+    assert ">&lt;script&gt;&amp;<" in (tmp_path / "run/report.html").read_text()

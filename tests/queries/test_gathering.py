@@ -93,7 +93,7 @@ def test_a_series_keeps_its_beat_sees_new_rows_and_records_its_gaps(fleet_of, tm
     assert (first["counts"], last["counts"], result["counts"]) == ([3, 0], [3, 1], [3, 1])
     assert last["asked_at"] - first["asked_at"] == pytest.approx(80, abs=1e-3)
     assert [gap["asked_at"] - first["asked_at"] for gap in result["gaps"]] == pytest.approx([40], abs=1e-3)
-    assert "<polyline" in (tmp_path / "run/chart.svg").read_text()
+    assert "1 run gave nothing" in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_series_ends_when_the_devices_have_spent_their_budget(fleet_of):

@@ -40,7 +40,7 @@ def test_a_query_needs_no_file_and_never_loads_onnxruntime(site):
     assert "█  2\n" in asked.stdout
     result = json.loads((site.folder / "run/result.json").read_text())
     assert (result["counts"], result["other"], result["missing"], result["devices"]) == ([1, 2], 0, 0, 3)
-    assert {"result.csv", "chart.svg"} < {path.name for path in (site.folder / "run").iterdir()}
+    assert {"result.csv", "report.html"} < {path.name for path in (site.folder / "run").iterdir()}
     for agent in site.agents:
         agent.wait_for("Contributed")
     for imports in (asked.stderr, *("".join(process.said) for process in (site.server, *site.agents))):
@@ -65,7 +65,7 @@ def test_the_client_example(site, monkeypatch, tmp_path, capsys):
     names = runpy.run_path(str(EXAMPLE))
     assert names["ages"]["counts"] == pytest.approx([300] * 3, abs=40)
     assert "mean age from 40 up: 60.0" in capsys.readouterr().out
-    assert (tmp_path / "runs/mean-age/chart.svg").exists()
+    assert (tmp_path / "runs/mean-age/report.html").exists()
 
 
 def test_what_an_application_records_can_be_queried(site):
