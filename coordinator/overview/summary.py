@@ -62,8 +62,9 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
 
 def epsilon_spent(store: Store, task_id: str, task: Task) -> float | None:
     """It counts evaluations, and uploads to rounds that were lost."""
-    noise = task.noise
-    return noise and epsilon_after(store.history.most_uploads(task_id), noise, task.privacy.delta)
+    if not (noise := task.noise):
+        return None
+    return epsilon_after(store.history.most_uploads(task_id), noise, task.privacy.delta)
 
 
 def round_status(row: RoundRow) -> dict[str, Any]:

@@ -63,8 +63,9 @@ def task_history(store: Store, task_id: str, points: int) -> dict[str, Any]:
 
 
 def _epsilon(store: Store, row: TaskRow, latest: RoundRow | None) -> float | None:
-    task = settings_of(row)
-    return epsilon_spent(store, row.id, task) if isinstance(task, Task) else latest and latest.epsilon
+    if isinstance(task := settings_of(row), Task):
+        return epsilon_spent(store, row.id, task)
+    return latest.epsilon if latest else None
 
 
 def _history(store: Store, row: TaskRow, after: int, points: int) -> dict[str, Any]:
