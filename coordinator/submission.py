@@ -1,6 +1,7 @@
 """From a task file to a task that is ready to run."""
 
 import secrets
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from coordinator.compiler.settings import compile_task
 from coordinator.forecast import describe_forecast, describe_query, settle
 from coordinator.query_task import DEFAULT_PRIVACY, QueryTask
+from coordinator.simulation_settings import SimulationSettings
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
@@ -93,6 +95,11 @@ def submission_from(tables: Mapping[str, Any], folder: Path, *, source: str) -> 
         "Give its path from the task file's folder.",
     )
     return prepare(task, model, source=source)
+
+
+def note_unused_simulation(submission: Submission) -> None:
+    if isinstance(submission.task, Task) and submission.task.simulation != SimulationSettings():
+        print("[simulation] is ignored: only `edgefed simulate` uses it.", file=sys.stderr)
 
 
 def query_tables(kind: str, dataset: str, column: str | None, keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from coordinator.compiler.settings import LearningSettings, ModelSettings
 from coordinator.compression.scales import narrowest_ring
 from coordinator.compression.settings import CompressionSettings
 from coordinator.privacy_settings import PrivacySettings
+from coordinator.simulation_settings import SimulationSettings
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.masking.graph import MIN_COHORT, graph_for
 from edge_agent.core.privacy.noise import Noise
@@ -82,6 +83,7 @@ class Task:
     strategy: StrategySettings = field(default_factory=StrategySettings)
     compression: CompressionSettings = field(default_factory=CompressionSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
+    simulation: SimulationSettings = field(default_factory=SimulationSettings)
 
     def __post_init__(self) -> None:
         require_name(self.name)

@@ -7,6 +7,9 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator.simulation.partition import Arrays, Deal, write_hands
+from edge_agent.core.errors import EdgefedError
+
 
 def read_idx(source: Path, name: str) -> NDArray[np.uint8]:
     path = next((path for path in (source / f"{name}.gz", source / name) if path.is_file()), None)
@@ -24,20 +27,8 @@ def read_part(source: Path, part: str) -> tuple[NDArray[np.uint8], NDArray[np.ui
     return read_idx(source, f"{part}-images-idx3-ubyte"), read_idx(source, f"{part}-labels-idx1-ubyte")
 
 
-def deal(
-    labels: NDArray[np.uint8], devices: int, rows: int, shards: bool, seed: int
-) -> list[NDArray[np.int64]]:
-    random = np.random.default_rng(seed)
-    chosen = random.permutation(len(labels))[: devices * rows]
-    if not shards:
-        return np.split(chosen, devices)
-    runs = np.array_split(chosen[np.argsort(labels[chosen], kind="stable")], 2 * devices)
-    return [np.concatenate([runs[a], runs[b]]) for a, b in random.permutation(2 * devices).reshape(-1, 2)]
-
-
-def save(path: Path, images: NDArray[np.uint8], labels: NDArray[np.uint8]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(path, x=images.reshape(len(images), -1).astype(np.float32) / 255, y=labels.astype(np.int64))
+def examples(images: NDArray[np.uint8], labels: NDArray[np.uint8]) -> dict[str, NDArray]:
+    return {"x": images.reshape(len(images), -1).astype(np.float32) / 255, "y": labels.astype(np.int64)}
 
 
 @click.command(help=__doc__)
@@ -52,12 +43,13 @@ def main(source: Path, out: Path, devices: int, shards: bool, rows: int | None, 
     rows = rows or max(1, len(labels) // devices)
     if devices * rows > len(labels):
         raise click.ClickException(f"There are only {len(labels):,} images. Lower --devices or --rows.")
-    paths = [out / f"device-{index:03}" / "mnist.npz" for index in range(devices)]
-    if set(out.glob("*/mnist.npz")) - set(paths):
-        raise click.ClickException(f"{out} holds other devices from an earlier deal. Choose an empty folder.")
-    for path, hand in zip(paths, deal(labels, devices, rows, shards, seed), strict=True):
-        save(path, images[hand], labels[hand])
-    save(out / "test.npz", *read_part(source, "t10k"))
+    chosen = np.random.default_rng(seed).permutation(len(labels))[: devices * rows]
+    deal = Deal(by="shards" if shards else "iid", devices=devices, seed=seed)
+    try:
+        write_hands(Arrays(examples(images[chosen], labels[chosen]), str(source)), out, deal, name="mnist")
+    except EdgefedError as error:
+        raise click.ClickException(str(error)) from error
+    np.savez(out / "test.npz", **examples(*read_part(source, "t10k")))
     click.echo(f"Dealt {rows} images to each of {devices} devices in {out}.")
 
 

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from coordinator.cli import control, devices, fleet, local, models, queries, releases, tasks
+from coordinator.cli import control, devices, experiments, fleet, local, models, queries, releases, tasks
 from edge_agent.host.command import run_command
 
 
@@ -17,7 +17,7 @@ def cli() -> None:
     """
 
 
-for module in (fleet, devices, tasks, queries, control, releases, models, local):
+for module in (fleet, devices, tasks, queries, control, releases, models, local, experiments):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

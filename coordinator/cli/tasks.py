@@ -20,9 +20,10 @@ def submit(task_file: Path, wait: bool, dry_run: bool, devices: int | None) -> N
     """Check a training task or a query, and queue it."""
     from coordinator.cli.watching import watch_task
     from coordinator.home import Home
-    from coordinator.submission import read_submission
+    from coordinator.submission import note_unused_simulation, read_submission
 
     submission = read_submission(task_file)
+    note_unused_simulation(submission)
     if dry_run:
         if not devices and Home().exists:
             with opened() as (_, store):

@@ -17,6 +17,7 @@ from torch import nn
 
 from coordinator.compiler import inspect_model
 from coordinator.compiler.settings import ModelSettings
+from coordinator.simulation import dealing
 from coordinator.simulation.simulate import simulate
 from coordinator.submission import prepare
 from coordinator.task import Task, TrainingSettings
@@ -91,13 +92,9 @@ def read_images(source: Path, part: str) -> Rows:
 
 
 def deal_dirichlet(rows: Rows, devices: int, concentration: float = 0.5) -> list[Rows]:
-    random, (x, y) = np.random.default_rng(0), rows
-    owners = np.empty(len(y), int)
-    for label in np.unique(y):
-        owners[y == label] = random.choice(
-            devices, (y == label).sum(), p=random.dirichlet([concentration] * devices)
-        )
-    return [(x[owners == device], y[owners == device]) for device in range(devices)]
+    x, y = rows
+    hands = dealing.dirichlet(y, devices, np.random.default_rng(0), alpha=concentration)
+    return [(x[hand], y[hand]) for hand in hands]
 
 
 def two_nn() -> nn.Module:
