@@ -113,10 +113,10 @@ def describe_query(task: QueryTask, fleet_size: int) -> str:
         [
             (
                 "Up",
-                f"about {size(layout.packed_bytes + key_bytes(devices, privacy.masks))} a device in the "
-                f"first of at most {inquiry.stages} rounds",
+                f"about {size(layout.packed_bytes + key_bytes(devices, privacy.masks))} a device"
+                + (f" in the first of {inquiry.stages} stages" if inquiry.stages > 1 else ""),
             ),
-            ("Privacy", noise),
+            ("Privacy", noise + (", in each run" if task.rounds > 1 else "")),
             ("Cohort needed", f"{fewest} devices; the fleet has {fleet_size}"),
         ]
     )

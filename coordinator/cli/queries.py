@@ -16,7 +16,7 @@ NUMBERS, NAMES = Listed(float), Listed(str)
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(KINDS))
+@click.argument("kind", type=click.Choice(KINDS), metavar="KIND")
 @click.argument("dataset")
 @click.argument("column", required=False)
 @click.option("--bins", type=NUMBERS, help="For a histogram: its edges, such as 20,40,60.")
@@ -62,6 +62,8 @@ NUMBERS, NAMES = Listed(float), Listed(str)
 @as_json
 def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json: bool, **keys: Any) -> None:
     """Ask about a column of a dataset, across the fleet. No one sees one device's answer.
+
+    KIND is histogram, count, sum, mean, quantiles, heavy_hitters or distinct.
 
     \b
     edgefed query histogram heart age --bins 20,40,60,80

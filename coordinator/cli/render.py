@@ -103,7 +103,8 @@ def render_invitations(invitations: list[dict[str, Any]]) -> str:
 def render_summary(summary: dict[str, Any], out: object) -> str:
     traffic = f"{size(summary['bytes_up'])} up and {size(summary['bytes_down'])} down"
     if "figures" in summary:
-        return f"{summary['name']}: {traffic}. Wrote result.json, result.csv and report.html to {out}."
+        runs = f"the last of {summary['rounds']} results, " if "series" in summary else ""
+        return f"{summary['name']}: {runs}{traffic}. Wrote result.json, result.csv and report.html to {out}."
     spent = "" if summary["epsilon"] is None else f", epsilon {summary['epsilon']:.3g}"
     sentences = (
         f"{summary['name']}: {summary['rounds']} rounds in {summary['seconds']:.1f} s, {traffic}{spent}.",

@@ -21,7 +21,7 @@ _CURES: dict[str, str] = {
     Reason.MISSING_COLUMN: "Check the columns' names, and that the files have a header.",
     Reason.UNREADABLE_DATA: "`edge-agent history` on such a device names the line and the cure.",
     Reason.POLICY: "`edge-agent history` on such a device names the rule; exact counts need --allow-exact.",
-    Reason.NO_BUDGET: "Answers are never refunded, even if their round was lost.",
+    Reason.NO_BUDGET: "A lower epsilon may still fit. An answer is paid for even if its round was lost.",
     Reason.ALREADY_ANSWERED: "Their round was lost after they had answered, so ask again.",
 }
 

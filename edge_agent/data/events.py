@@ -13,7 +13,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from itertools import islice
 from pathlib import Path
@@ -23,7 +23,7 @@ import numpy as np
 from edge_agent.core.data_spec import DataSpec, fold, require_distinct
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
-from edge_agent.host.files import replace_durably, write_atomically
+from edge_agent.host.files import exclusively, replace_durably, write_atomically
 
 MAX_COLUMNS = 100
 MAX_TEXT_LENGTH = 4000
@@ -33,7 +33,7 @@ _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 
 
 class EventLog:
-    """Any thread may record. Only one process should write a given dataset."""
+    """Any thread or process may record, and expire."""
 
     def __init__(
         self,
@@ -55,7 +55,8 @@ class EventLog:
         cells = {fold(name): _cell(name, value) for name, value in columns.items()}
         require(bool(columns), 'An event needs a column, as in record("taps", button="ok").')
         require_distinct(["time", *columns], "the event's columns, which always include `time`,")
-        with self._lock:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._alone():
             log = self._open(dataset)
             if added := [name for name in columns if fold(name) not in log.places]:
                 log.rewrite(added=added)
@@ -64,10 +65,17 @@ class EventLog:
 
     def expire(self) -> None:
         """Applies the limits to every log in the folder, also to those that get no more events."""
-        with self._lock:
-            for marker in self._folder.glob(f".*{_MARKER}"):
-                if (self._folder / f"{marker.stem[1:]}.csv").exists():
-                    self._enforce(self._open(marker.stem[1:]), room=0)
+        for name in [marker.stem[1:] for marker in self._folder.glob(f".*{_MARKER}")]:
+            with suppress(EdgefedError), self._alone():  # `record` reports a damaged log.
+                if (self._folder / f"{name}.csv").exists():
+                    self._enforce(self._open(name), room=0)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """The agent rewrites a log to expire it, and must not lose what an application adds meanwhile."""
+        busy = f"Another process has held the event logs in {self._folder} for too long. Try again."
+        with self._lock, exclusively(self._folder / ".events.lock", busy, patience=30):
+            yield
 
     def _open(self, dataset: str) -> "_Log":
         if dataset not in self._logs or self._logs[dataset].was_changed():
@@ -90,7 +98,6 @@ class _Log:
         self._path, marker = folder / f"{name}.csv", folder / f".{name}{_MARKER}"
         if not marker.exists():  # Retention must never eat a file that someone else put there.
             require(not self._path.exists(), f"{self._path} is not an event log. Record under another name.")
-            folder.mkdir(parents=True, exist_ok=True)
             write_atomically(marker, b"")
         if not self._path.exists() or not self._path.stat().st_size:
             write_atomically(self._path, b"time\n", private=True)

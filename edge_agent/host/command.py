@@ -1,5 +1,6 @@
 """How both command lines start, stop and fail."""
 
+import io
 import json
 import logging
 import os
@@ -20,6 +21,8 @@ def run_command(command: click.Command) -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Bars, and strings from devices, may not fit its encoding.
+        sys.stdout.reconfigure(errors="replace")
     try:
         command()
     except EdgefedError as error:

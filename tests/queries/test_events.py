@@ -76,3 +76,14 @@ def test_a_bad_event_is_refused(tmp_path, dataset, columns, cure):
     (tmp_path / "own.csv").write_text("time,x\n")
     with pytest.raises(EdgefedError, match=cure):
         EventLog(tmp_path).record(dataset, **columns)
+
+
+def test_writers_that_share_no_memory_lose_no_event(tmp_path):
+    def write(column):
+        log = EventLog(tmp_path)
+        for number in range(30):
+            log.record("log", **{f"{column}{number}": 1})  # A new column rewrites the file.
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, "ab"))
+    assert len(read(tmp_path)) == 60

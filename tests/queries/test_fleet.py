@@ -116,6 +116,18 @@ def test_a_bad_query_is_refused_at_submission(tmp_path, keys, complaint):
         read_submission(write_query(tmp_path / "query.toml", **keys))
 
 
+def test_a_task_may_be_named_in_any_script(tmp_path):
+    task = write_query(tmp_path / "query.toml", **AGES)
+    task.write_text(task.read_text().replace("asked", "आयु Zu\u0308rich"))
+    assert read_submission(task).task.name.startswith("आयु")
+
+
+def test_a_whole_number_is_one_string_however_it_was_saved(fleet_of):
+    files = [*ages("4", "4.0"), "age;sex\n4,0;f\n"]
+    result = fleet_of(files, kind="heavy_hitters", column="age", **EXACT).run().result
+    assert (result["strings"], result["counts"]) == (["4"], [3])
+
+
 def test_text_nan_and_infinity_count_as_missing(fleet_of):
     result = fleet_of(ages("old", "NaN", "-inf", 30, 99), **AGES, **EXACT).run().result
     assert (result["counts"], result["other"], result["missing"]) == ([1, 0], 1, 3)

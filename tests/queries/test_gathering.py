@@ -79,7 +79,7 @@ def test_a_restart_between_stages_repeats_none(fleet_of):
 def test_noise_is_never_drawn_twice_for_a_round_that_was_lost(fleet_of):
     fleet = fleet_of(ages(30, 30, 30), **AGES, unit="row")
     fleet.before_reply(0, Confirmation, lambda _: fleet.restart_coordinator())
-    assert "even if their round was lost" in fleet.run().task.detail
+    assert "even if its round was lost" in fleet.run().task.detail
     assert fleet.charges() == pytest.approx([0.02436] * 3, rel=0.01)
 
 

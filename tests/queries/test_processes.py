@@ -53,6 +53,13 @@ def test_json_is_all_that_is_printed_and_a_file_needs_no_header(site):
     assert site.json("query", *arguments)["count"] == 3
 
 
+def test_bars_survive_a_terminal_that_cannot_show_them(site):
+    asked = site.edgefed(
+        "query", "count", "log", "--epsilon", "inf", environment={"PYTHONIOENCODING": "ascii"}
+    )
+    assert "?  3\n" in asked.stdout
+
+
 def test_a_query_without_a_result_exits_with_the_reason(site):
     asked = site.edgefed("query", "count", "log", "weight", "--unit", "row", check=False)
     assert (asked.returncode, asked.stdout) == (1, "")

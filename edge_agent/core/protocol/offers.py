@@ -1,6 +1,7 @@
 """Released models: what the coordinator offers, and what a device reports."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from edge_agent.core.errors import Reason
@@ -15,8 +16,9 @@ DOWNLOAD_CONDITIONS = frozenset({"network", "data_cap", "readings"})
 
 def require_name(name: str) -> None:
     """A model's name becomes a file's on every device, so nothing in it may mean something in a path."""
+    unmarked = name[:1] + "".join(each for each in name[1:] if unicodedata.category(each) not in ("Mn", "Mc"))
     require(
-        re.fullmatch(r"\w[\w .-]{0,63}", name) is not None and len(name.encode()) <= 200,
+        re.fullmatch(r"\w[\w .-]{0,63}", unmarked) is not None and len(name.encode()) <= 200,
         f"A name must be 1 to 64 letters, digits, spaces, dots or dashes, and start with a letter or digit. "
         f"{name!r:.80} isn't.",
     )

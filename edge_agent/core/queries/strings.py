@@ -21,13 +21,19 @@ class Strings:
 
 
 def count_strings(block: Matches) -> Strings:
-    """Letter case is kept. Padding is not, and an accent is the same however it was composed."""
     found = Counter(zip(block.groups.tolist(), map(str.strip, block.cells[0].tolist()), strict=True))
     for group in {group for group, text in found if not text}:
         del found[group, ""]
-    texts = [unicodedata.normalize("NFC", text).encode(errors="replace") for _, text in found]
+    texts = [_spelled(text) for _, text in found]
     groups = np.array([group for group, _ in found], np.int64)
     return Strings(texts, groups, np.fromiter(found.values(), np.int64, len(found)))
+
+
+def _spelled(text: str) -> bytes:
+    """Letter case is kept. An accent is the same however it was composed, and 4.0 is the same as 4."""
+    if text.endswith((".0", ",0")) and text[:-2].removeprefix("-").isdecimal():
+        text = text[:-2]
+    return unicodedata.normalize("NFC", text).encode(errors="replace")
 
 
 def hash_strings(texts: Sequence[bytes], seed: bytes) -> Integers:
