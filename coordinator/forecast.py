@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import replace
 
-from coordinator.compression.channels import channels_for
+from coordinator.compression.channels import Automatic, Channel, channels_for
 from coordinator.compression.downlink import Downlink
 from coordinator.compression.traffic import fit_budget, key_bytes, upload_bytes
 from coordinator.privacy_settings import DEFAULT_CLIP
@@ -32,7 +32,7 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
     training, privacy = task.training, task.privacy
     if budget := task.compression.bytes_per_round:
         least = fit_budget(
-            channels_for(plan, task.compression, os.urandom),
+            _channels(task, plan),
             budget,
             training.devices_per_round,
             privacy.masks,
@@ -50,12 +50,11 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
         "Noise would break the model's BatchNorm statistics, and sending them exactly would void the "
         "guarantee. Use GroupNorm.",
     )
-    evaluations = math.ceil(training.rounds / task.evaluation.every) if task.data.holdout else 0
     cohorts = max(fleet_size // training.devices_per_round, 1)
-    uploads = privacy.participations or math.ceil((training.rounds + evaluations) / cohorts)
+    uploads = privacy.participations or math.ceil(_sums(task) / cohorts)
     task = replace(task, privacy=replace(privacy, participations=uploads))
     bit = learning.training_measures(1, adaptive=True)[learning.WITHIN_CLIP]
-    bit_noise = _deviation(task, bit) / (2 * learning.HALF * training.devices_per_round)
+    bit_noise = _share_noise(task, bit)
     require(
         bit_noise <= CLIP_BIT_NOISE or not privacy.adaptive_clipping,
         f"Adaptive clipping would follow only noise here: it needs about "
@@ -79,7 +78,7 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
     return task
 
 
-def describe_forecast(task: Task, plan: Plan, weights: Weights) -> str:
+def describe_forecast(task: Task, plan: Plan, weights: Weights, *, fleet_size: int) -> str:
     devices, floats = task.training.devices_per_round, 4 * sum(tensor.size for tensor in weights.values())
     down = Downlink(plan, weights, exact=task.compression.name == "none").source.whole.size
     rows = [
@@ -91,12 +90,9 @@ def describe_forecast(task: Task, plan: Plan, weights: Weights) -> str:
         ("Up", f"{_upload(task, plan)} a device and round (float32: {size(floats)})"),
         ("Down", f"{size(down)} for a newcomer, and {size(len(plan.to_bytes()))} once for the plan"),
     ]
-    return table(
-        [
-            *rows,
-            *(_noise_rows(task, plan) if task.noise else [("Noise", "none; set `epsilon` under [privacy]")]),
-        ]
-    )
+    if not task.noise:
+        return table([*rows, ("Noise", "none; set `epsilon` under [privacy]")])
+    return table([*rows, *_noise_rows(task, plan), *_fleet_rows(task, fleet_size)])
 
 
 def describe_query(task: QueryTask, fleet_size: int) -> str:
@@ -132,21 +128,21 @@ def _upload(task: Task, plan: Plan) -> str:
         return f"about {size(layout.packed_bytes + key_bytes(devices, masks))}"
     if budget := task.compression.bytes_per_round:
         return f"at most {size(budget)}"
-    first = size(upload_bytes(channels_for(plan, task.compression, os.urandom), devices, masks, sums=2))
-    return (
-        f"about {first} at first, and less once totals show that to be safe,"
-        if task.compression.name == "auto"
-        else f"about {first}"
-    )
+    channels = _channels(task, plan)
+    first = size(upload_bytes(channels, devices, masks, sums=2))
+    if any(isinstance(channel, Automatic) for channel in channels):
+        return f"about {first} at first, and less once totals show that to be safe,"
+    return f"about {first}"
 
 
 def _noise_rows(task: Task, plan: Plan) -> list[tuple[str, str]]:
     privacy, noise, devices = task.privacy, task.noise, task.training.devices_per_round
     assert noise
-    update = PrivateAveraging(task, plan, os.urandom).measures[learning.UPDATE]
-    ratio = _deviation(task, update) / (STEPS_PER_VALUE * devices)
+    measures = PrivateAveraging(task, plan, os.urandom).measures
+    ratio = _deviation(task, measures[learning.UPDATE]) / (STEPS_PER_VALUE * devices)
+    loss_noise = _share_noise(task, measures[learning.LOSS]) * privacy.loss_bound
     clip = f"{'adaptive, from' if privacy.adaptive_clipping else 'fixed at'} {privacy.clip or DEFAULT_CLIP:g}"
-    rows = [
+    return [
         (
             "Privacy",
             f"epsilon {privacy.epsilon:g} at delta {privacy.delta:g}, with each device in at most "
@@ -154,17 +150,42 @@ def _noise_rows(task: Task, plan: Plan) -> list[tuple[str, str]]:
         ),
         ("Noise", f"{privacy.noise}, multiplier {noise_multiplier(noise.rho):.3g}; clip {clip}"),
         ("Against signal", f"a round's noise is {ratio:.3g} times as long as the longest mean update"),
+        ("Reported loss", f"off by about {loss_noise:.2g}; a lower `loss_bound` sharpens it"),
         (
             "Cohort needed",
             f"about {math.ceil(devices * ratio):,} devices a round for the two to be equal; "
             f"this task has {devices}",
         ),
     ]
+
+
+def _fleet_rows(task: Task, fleet_size: int) -> list[tuple[str, str]]:
+    privacy, noise = task.privacy, task.noise
+    assert noise
+    assert privacy.participations
+    needed = task.training.devices_per_round * math.ceil(_sums(task) / privacy.participations)
+    rows = [("Fleet needed", f"{needed:,} devices that turn up, to fill every round; it has {fleet_size:,}")]
+    if privacy.delta * max(needed, fleet_size) >= 1:
+        rows.append(("Warning", "a `delta` this large allows some devices no privacy at all; lower it"))
     if epsilon_for(noise.task_rho, Policy.delta) > Policy.epsilon * (1 + 1e-9):
         rows.append(
             ("Budgets", f"devices stop at epsilon {Policy.epsilon:g} unless their policy allows more")
         )
     return rows
+
+
+def _channels(task: Task, plan: Plan) -> list[Channel]:
+    return channels_for(plan, task.compression, os.urandom, rounds=task.rounds)
+
+
+def _sums(task: Task) -> int:
+    """Each round of training or evaluation costs its devices one participation."""
+    return task.rounds + (math.ceil(task.rounds / task.evaluation.every) if task.data.holdout else 0)
+
+
+def _share_noise(task: Task, measure: Measure) -> float:
+    """The deviation in a mean of shares from 0 to 1."""
+    return _deviation(task, measure) / (2 * learning.HALF * task.training.devices_per_round)
 
 
 def _deviation(task: Task, measure: Measure) -> float:

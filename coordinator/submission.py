@@ -38,7 +38,8 @@ class TrainingSubmission:
 
     def forecast(self, fleet_size: int) -> str:
         plan = self.compiled.plan
-        return describe_forecast(settle(self.task, plan, fleet_size=fleet_size), plan, self.compiled.weights)
+        task = settle(self.task, plan, fleet_size=fleet_size)
+        return describe_forecast(task, plan, self.compiled.weights, fleet_size=fleet_size)
 
     def store(self, store: Store) -> str:
         """Returns the new task's id."""

@@ -90,6 +90,7 @@ def hard_cases(fashion: Path, scratch: Path) -> Iterator[tuple[str, Problem]]:
     random = np.random.default_rng(0)
     one, many = random.standard_normal((1, 6000)) / 77, random.standard_normal((200, 300)) / 17
     low_rank = random.standard_normal((200, 3)) @ random.standard_normal((3, 300)) / 30
+    rank_one = np.outer(random.standard_normal(200), many[0])
     unscaled = np.logspace(0, 3, 300)
     cases = {
         "Linear, 1 output, 3 devices": (one, 3, 3000, 0.1, 1, 0.0005),
@@ -97,6 +98,7 @@ def hard_cases(fashion: Path, scratch: Path) -> Iterator[tuple[str, Problem]]:
         "Linear, 200 outputs, no noise": (many, 10, 300, 0, 1, 0.3),
         "Linear, 200 outputs, 100 devices": (many, 100, 40, 0.3, 1, 10),
         "Linear, 200 outputs of rank 3": (low_rank, 10, 300, 0.3, 1, 0.5),
+        "Linear, 200 outputs of rank 1, converging fast": (rank_one, 5, 400, 0.01, 1, 2),
         "Linear, 200 outputs, unscaled features": (many, 10, 300, 0.3, unscaled, 2e-5),
         "Logistic, 1 output, 3 devices": (10 * one, 3, 3000, None, 1, 0.02),
         "Logistic, 200 classes, 10 devices": (4 * many, 10, 1000, None, 1, 0.5),

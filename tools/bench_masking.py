@@ -1,4 +1,4 @@
-"""CPU time of compression and masking for 1M values, 100 devices and 10 dropouts, against Flower's SecAgg+."""
+"""Times compression and masking for 1M values, 100 devices and 10 dropouts, against Flower's SecAgg+."""
 
 import os
 import time

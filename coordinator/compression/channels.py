@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from coordinator.compression.fractions import Fraction
+from coordinator.compression.fractions import FEWEST_ROUNDS, Fraction
 from coordinator.compression.scales import Gauge
 from coordinator.compression.settings import CompressionSettings
 from edge_agent.core.compression.hadamard import BLOCK, Floats, padded_size
@@ -84,7 +84,7 @@ class Automatic(Sampled):
         """If a byte budget has forced the fraction below what is safe, the step is shortened to match."""
         update, sent = projection.lift(values, self.size), values.size / self.size
         damping = min(sent / self.safe.value**2, 1) if self.fraction < self.safe.value else 1
-        self.safe.learn(update, sent)
+        update = self.safe.take(update, projection, sent)
         self.fraction = self.safe.value
         return update * np.float32(damping) if damping < 1 else update
 
@@ -134,7 +134,9 @@ class OwnScale(Channel):
         return Qsgd(length, self.bits or 4)
 
 
-def channels_for(plan: Plan, settings: CompressionSettings, entropy: Entropy) -> list[Channel]:
+def channels_for(
+    plan: Plan, settings: CompressionSettings, entropy: Entropy, *, rounds: int
+) -> list[Channel]:
     shapes = dict(enumerate(plan.shapes.values()))
     sizes = {index: math.prod(shape) for index, shape in shapes.items()}
     small_model = (
@@ -162,7 +164,7 @@ def channels_for(plan: Plan, settings: CompressionSettings, entropy: Entropy) ->
         channels.append(Exact(small, sum(sizes[index] for index in small), bits=32))
     for index in [index for index in rest if index not in small]:
         sides = shapes[index][0] + sizes[index] // shapes[index][0]
-        if settings.name == "auto":
+        if settings.name == "auto" and (rounds >= FEWEST_ROUNDS or settings.bytes_per_round):
             channels.append(Automatic(index, shapes[index]))
         elif settings.name == "low_rank" and padded_size(rank * sides) < sizes[index]:
             channels.append(SharedBasis(index, shapes[index], bits, rank, entropy))

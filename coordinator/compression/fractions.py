@@ -11,6 +11,7 @@ import numpy as np
 
 from edge_agent.core.compression.exact import Reals
 from edge_agent.core.compression.hadamard import Floats
+from edge_agent.core.compression.projections import Projection
 from edge_agent.core.privacy.clipping import norm
 
 SMALLEST_FRACTION, LARGEST_FRACTION = 0.04, 0.3
@@ -19,7 +20,15 @@ RANK_FACTOR = 3.5
 FEWEST_VALUES = 2048
 FEWEST_WEIGHTY_VALUES = 256
 """An update that sits in few values would be missed, or hit too hard, by a sample."""
+FEWEST_ROUNDS = 10
+"""A shorter task has no time to make up for a sample that proves harmful, so it tries none."""
 FASTEST_FALL, BACK_OFF = 4.0, 8.0
+OVERSHOOT = 0.12
+"""The share of its gap that a sent value may close beyond those that weren't sent."""
+WELL_EXPLAINED, FAST_SHRINKING = 0.8, 0.1
+"""A total that repeats the last but is this much shorter is closing its gap too fast for a sample."""
+PROBE = 0.25
+"""Of the sampling noise that can be foreseen, this share is left in, to see how training answers it."""
 
 _ROWS_EXAMINED = 256
 
@@ -31,25 +40,48 @@ class Fraction:
         self.value = 1.0
         self._size, self._rows = math.prod(shape), shape[0] if shape else 1
         self._floor = min(max(SMALLEST_FRACTION, FEWEST_VALUES / self._size), 1)
-        self._earlier: list[Floats] = []
-        self._falls = 0
+        self._last: Floats | None = None
+        self._whole: Floats | None = None
+        self._falls = self._rest = 0
 
-    def learn(self, update: Floats, sent: float) -> None:
-        """`update` is a total that has been lifted from that fraction, with zeros where nothing was sent."""
-        if self._floor == 1 or not (peak := float(np.abs(update).max())):
-            return
-        if sent < 1 and self._earlier and _overshoots(update, *self._earlier):
+    def take(self, update: Floats, projection: Projection, sent: float) -> Floats:
+        """Learns from a total that was lifted from that fraction, and returns the step to take for it."""
+        if self._floor == 1 or not update.any():
+            return update
+        last, whole = self._last, self._whole
+        self._last, self._whole = update, update if sent == 1 else whole
+        overshot = sent < 1 and last is not None and _overshoots(update, last, whole)
+        if overshot:
             self._floor = min(BACK_OFF * max(sent, self._floor), 1)
-        self._earlier = [update, *self._earlier[:1]]
-        wanted = _safe_fraction(update.reshape(self._rows, -1) / np.float32(peak), sent)
-        if wanted > self.value:
-            wanted = (
-                math.sqrt(wanted * self.value) if wanted < 2 * self.value else wanted
-            )  # It is a noisy estimate.
+        self._follow_rank(update, sent)
+        if whole is None:
+            return update
+        sampled = projection.lift(projection.apply(whole), self._size)
+        slope, explained = _fit(update, sampled)
+        closing_in = last is whole and explained > WELL_EXPLAINED and slope < 1 - FAST_SHRINKING
+        self._rest = FEWEST_ROUNDS if closing_in else max(self._rest - 1, 0)
+        if self._rest:
+            self.value, self._falls = 1.0, 0
+        # The last whole total foretells part of this one, which then needs no sample to stand for it. In a
+        # regression that is nearly all, so trying a sample on one does it next to no harm.
+        if overshot or closing_in:
+            return slope * whole + sent * (update - slope * sampled)
+        return update + (1 - PROBE) * slope * (whole - sampled)
+
+    def _follow_rank(self, update: Floats, sent: float) -> None:
+        wanted = _safe_fraction(update.reshape(self._rows, -1) / np.abs(update).max(), sent)
+        if self.value < wanted < 2 * self.value:  # It is a noisy estimate.
+            wanted = math.sqrt(wanted * self.value)
         self._falls += 1
         # The first step down is held for a round, since overshoot shows only in the round after.
         fraction = max(wanted, self._floor, self.value / (1 if self._falls == 2 else FASTEST_FALL))
         self.value, self._falls = (fraction, self._falls) if fraction < LARGEST_FRACTION else (1.0, 0)
+
+
+def _fit(values: Floats, reference: Floats) -> tuple[float, float]:
+    """The slope by least squares, and the share of the energy that it explains."""
+    along = float(np.einsum("i,i", values, reference, dtype=np.float64)) / (length := norm(reference) or 1)
+    return along / length, (along / norm(values)) ** 2
 
 
 def _safe_fraction(matrix: Floats, sent: float) -> float:
@@ -70,19 +102,19 @@ def _safe_fraction(matrix: Floats, sent: float) -> float:
     return max(RANK_FACTOR * rank / len(matrix), FEWEST_WEIGHTY_VALUES / weighty_values)
 
 
-def _overshoots(update: Floats, last: Floats, before: Floats | None = None) -> bool:
+def _overshoots(update: Floats, last: Floats, whole: Floats | None) -> bool:
     """Whether the values that were just moved now turn back, outright or against those that weren't moved."""
     seen = np.flatnonzero(update)
     now, moved = _unit(update[seen]), last[seen] != 0
     if _slope(now, _unit(last[seen]))[0] < -0.7:
         return True
-    if before is None:
+    if whole is None:
         return False
-    reference = _unit(before[seen])
+    reference = _unit(whole[seen])
     (own, own_error), (other, other_error) = (
         _slope(now[group], reference[group]) for group in (moved, ~moved)
     )
-    return other - own > max(0.12, 4.5 * math.hypot(own_error, other_error))
+    return other - own > max(OVERSHOOT * PROBE, 4.5 * math.hypot(own_error, other_error))
 
 
 def _unit(values: Floats) -> Reals:

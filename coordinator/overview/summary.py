@@ -21,6 +21,7 @@ _ROUND_FIELDS = (
     "bytes_down",
     "attempts",
     "epsilon",
+    "clip",
     "phases",
 )
 

@@ -33,7 +33,7 @@ class Average:
 class WeightedAveraging:
     def __init__(self, task: Task, plan: Plan, entropy: Entropy) -> None:
         self._task, self._shapes, self._entropy = task, plan.shapes, entropy
-        self._channels = channels_for(plan, task.compression, entropy)
+        self._channels = channels_for(plan, task.compression, entropy, rounds=task.rounds)
         self._rounds_since_discard, self._patience = 0, 2
 
     def prepare(self) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
+from edge_agent.core.privacy.noise import Noise
 from edge_agent.state import ledger as module
-from edge_agent.state.ledger import MAX_TRAINING_ANSWERS, Ledger
+from edge_agent.state.ledger import MAX_TRAINING_ANSWERS, Ledger, Spending
 from tests.device.terms import terms
 
 
@@ -70,3 +73,37 @@ def test_a_damaged_or_newer_ledger_is_named_and_kept(tmp_path):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(EdgefedError, match="newer edgefed"):
         Ledger(tmp_path / "newer.db")
+
+
+def test_charges_add_up_by_dataset_across_tasks_and_restarts(tmp_path):
+    first, second = (terms(task=task, noise=Noise(0.25, 1)) for task in "ab")
+    other_case = replace(second, work=replace(second.work, data=DataSpec("Sensors")))
+    for charged in (first, first, other_case):
+        with closing(Ledger(tmp_path / "ledger.db")) as ledger:
+            ledger.charge(charged, 0, 0.25)
+    with closing(Ledger(tmp_path / "ledger.db")) as ledger:
+        assert ledger.spent(first, days=None) == (0.75, 0.5)
+        assert ledger.spending(days=None) == {"sensors": Spending(0.75, unbounded=False)}
+
+
+def test_a_budget_is_renewed_only_if_asked_and_a_tasks_never(ledger, monkeypatch):
+    noised, later = terms(noise=Noise(0.25, 1)), time.time() + 31 * module.DAY
+    ledger.charge(noised, 0, 0.25)
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert [ledger.spent(noised, days=days) for days in (None, 32, 30)] == [
+        (0.25, 0.25),
+        (0.25, 0.25),
+        (0, 0.25),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("noise", "unbounded"), [(None, True), (Noise(0.25, 9, central=True), True), (Noise(0.25, 9), False)]
+)
+def test_only_the_devices_own_noise_bounds_what_it_gave_or_lets_it_answer_freely(ledger, noise, unbounded):
+    for ticket in range(1, MAX_TRAINING_ANSWERS + 1):
+        ledger.claim(answered := terms(noise=noise, ticket=ticket))
+        ledger.count_answer(answered, 0, "update")
+    ledger.charge(terms(noise=Noise(0.25, 1)), 0, 0.25)
+    assert ledger.spending(days=None) == {"sensors": Spending(0.25, unbounded)}
+    assert refusal(ledger, noise=noise, ticket=99) == (Reason.ALREADY_ANSWERED if unbounded else None)

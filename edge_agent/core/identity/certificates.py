@@ -65,15 +65,8 @@ class Application:
         return key_id(self.identity)
 
     def verify(self, trust: Trust) -> None:
-        invitation = self.invitation
-        verify(
-            trust.authority,
-            invitation.authority_signature,
-            "invitation",
-            invitation.key,
-            invitation.terms_digest,
-        )
-        verify(invitation.key, self.invitation_signature, "identity", trust.fleet, self.identity)
+        _verify_invitation(self.invitation, trust.authority)
+        verify(self.invitation.key, self.invitation_signature, "identity", trust.fleet, self.identity)
 
 
 @dataclass(frozen=True)
@@ -89,6 +82,11 @@ def endorse(identity: bytes, invitation: Invitation, invitation_key: SigningKey,
 def countersign(application: Application, coordinator: SigningKey) -> Certificate:
     signature = coordinator.sign("admission", application.identity, application.invitation.key)
     return Certificate(application, signature)
+
+
+@lru_cache(maxsize=64)  # Many devices share one.
+def _verify_invitation(invitation: Invitation, authority: bytes) -> None:
+    verify(authority, invitation.authority_signature, "invitation", invitation.key, invitation.terms_digest)
 
 
 @lru_cache(maxsize=1024)  # The same peers meet round after round.
