@@ -46,7 +46,7 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
     if not privacy.noised:
         return task
     require(
-        not getattr(plan, "statistics", ()),
+        not plan.statistics,
         "Noise would break the model's BatchNorm statistics, and sending them exactly would void the "
         "guarantee. Use GroupNorm.",
     )

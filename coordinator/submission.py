@@ -14,6 +14,7 @@ from coordinator.simulation_settings import SimulationSettings
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.scoring import has_accuracy
 from edge_agent.core.settings import MAX_SETTINGS_BYTES, read_tables, require, settings_from
 
 if TYPE_CHECKING:
@@ -120,10 +121,9 @@ def prepare(task: Task, model: Path | bytes, *, source: str) -> TrainingSubmissi
         compiled = compile_task(model, task.model, task.training, task.data)
     except EdgefedError as error:
         raise EdgefedError(f"{source}: {error}") from error
-    outputs = max(compiled.plan.output_shape, default=1)
-    classes = max(outputs, 2) if task.model.loss == "cross_entropy" else 2
+    classes = compiled.plan.scoring.classes if task.model.loss == "cross_entropy" else 2
     require(
-        task.model.loss == "mse" or len(task.data.classes) <= classes,
+        not has_accuracy(task.model.loss) or len(task.data.classes) <= classes,
         f"{source}: `classes` lists {len(task.data.classes)}, but the model tells {classes} apart. "
         "Correct one of them.",
     )

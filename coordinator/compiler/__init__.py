@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from coordinator.compiler.compiled import CompiledModel
     from coordinator.compiler.description import describe
     from coordinator.compiler.inspection import inspect_model
-    from coordinator.compiler.model_file import with_weights
     from coordinator.compiler.pipeline import compile_model
+    from coordinator.compiler.saving import with_weights
 
 __all__ = ["CompiledModel", "compile_model", "describe", "inspect_model", "with_weights"]
 
@@ -20,7 +20,7 @@ _MODULES = {
     "compile_model": "pipeline",
     "describe": "description",
     "inspect_model": "inspection",
-    "with_weights": "model_file",
+    "with_weights": "saving",
 }
 
 

@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from coordinator.compiler.compiled import CompiledModel
+from coordinator.compiler.signature import made_up
 from edge_agent.training.trainer import Trainer
 
 _MEASURING_SECONDS = 0.05
@@ -34,8 +35,8 @@ def _step_seconds(compiled: CompiledModel) -> float:
     plan = compiled.plan
     trainer = Trainer(plan)
     trainer.set_weights(compiled.weights)
-    x = np.random.default_rng(0).random((plan.batch_size, *plan.input_shape), np.float32)
-    y = np.zeros(plan.batch_size if plan.loss == "cross_entropy" else (plan.batch_size, *plan.output_shape))
+    x = made_up(plan.inputs, plan.index_limits, plan.batch_size, seed=0)
+    y = np.zeros((plan.batch_size, *plan.scoring.target_shape))
     steps, seconds = 1, 0.0
     while seconds < _MEASURING_SECONDS or steps < 4:
         steps *= 2

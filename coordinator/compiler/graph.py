@@ -1,12 +1,15 @@
 """The compiler's view of a graph: immutable values of known shape, each pointing at the node that makes it.
 
 There is no container. A graph is whatever its outputs reach, so unused work drops out by itself.
+Asking twice for the same operation gives the same node, so repeated work drops out too.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -78,6 +81,8 @@ ABSENT = Value(())
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An attribute or operator whose name starts with an underscore is the compiler's own."""
+
     operator: str
     inputs: tuple[Value, ...]
     attributes: Mapping[str, Any]
@@ -94,9 +99,17 @@ class Node:
         return self.attributes.get(attribute, default)
 
 
+# Keyed by the identity of a node's inputs, which live at least as long as it does.
+_nodes: WeakValueDictionary[object, Node] = WeakValueDictionary()
+_small_constants: WeakValueDictionary[object, Value] = WeakValueDictionary()
+
+
 def constant(content: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     array = np.asarray(content, dtype)
-    return Value(array.shape, array.dtype, array)
+    value = Value(array.shape, array.dtype, array)
+    if array.size > _LONGEST_SHAPE_ARGUMENT:
+        return value
+    return _small_constants.setdefault((array.shape, array.dtype, array.tobytes()), value)
 
 
 def integers(content: Iterable[int]) -> Value:
@@ -109,28 +122,72 @@ def apply(operator: str, *inputs: Value | float, **attributes: Any) -> Value:
 
 
 def make_node(
-    operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], outputs: int = 1
+    operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], outputs: int | Sequence[Value] = 1
 ) -> Node:
-    node = Node(operator, tuple(inputs), attributes)
-    for kind in _infer_types(node, outputs):
-        if not kind.HasField("shape") or not all(size.HasField("dim_value") for size in kind.shape.dim):
-            raise ShapeError("the shape of its output depends on the data")
-        shape = tuple(size.dim_value for size in kind.shape.dim)
-        node.outputs.append(Value(shape, helper.tensor_dtype_to_np_dtype(kind.elem_type), node=node))
+    """`outputs` is how many there are, or values of their shapes and types if these are known."""
+    count = outputs if isinstance(outputs, int) else len(outputs)
+    key = (operator, *map(id, inputs), repr(sorted(attributes.items())), count)
+    if (node := _nodes.get(key)) is None:
+        node = Node(operator, tuple(inputs), attributes)
+        like = _infer(_Question(node, count)) if isinstance(outputs, int) else outputs
+        node.outputs.extend(Value(value.shape, value.dtype, node=node) for value in like)
+        _nodes[key] = node
     return node
 
 
 def reshape(value: Value, shape: Sequence[int]) -> Value:
+    """One size may be -1."""
+    shape = tuple(value.size // max(-prod(shape), 1) if size == -1 else int(size) for size in shape)
     if prod(shape) != value.size:
-        raise ShapeError(f"{value.shape} can't be reshaped to {tuple(shape)}")
-    return value if value.shape == tuple(shape) else apply("Reshape", value, integers(shape))
+        raise ShapeError(f"{value.shape} can't be reshaped to {shape}")
+    if earlier := value.made_by("Reshape"):
+        value = earlier.inputs[0]
+    if value.shape == shape:
+        return value
+    if value.constant is not None:
+        return constant(value.constant.reshape(shape))
+    attributes = {"allowzero": 1} if 0 in shape else {}
+    return make_node("Reshape", [value, integers(shape)], attributes, [Value(shape, value.dtype)]).output
 
 
 def transpose(value: Value, order: Sequence[int]) -> Value:
+    if earlier := value.made_by("Transpose"):
+        return transpose(earlier.inputs[0], [permutation(earlier)[axis] for axis in order])
     moved = [axis for axis in order if value.shape[axis] != 1]
     if moved == sorted(moved):
         return reshape(value, [value.shape[axis] for axis in order])
     return apply("Transpose", value, perm=list(order))
+
+
+def permutation(node: Node) -> list[int]:
+    return list(node.get("perm", range(node.output.rank)[::-1]))
+
+
+def cast(value: Value, dtype: DTypeLike) -> Value:
+    if value.dtype == dtype:
+        return value
+    return apply("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def part(value: Value, axis: int, start: int, stop: int) -> Value:
+    if (start, stop) == (0, value.shape[axis]):
+        return value
+    return apply("Slice", value, integers([start]), integers([stop]), integers([axis]))
+
+
+def split(value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if len(sizes) == 1:
+        return [value]
+    return make_node("Split", [value, integers(sizes)], {"axis": axis}, len(sizes)).outputs
+
+
+def concat(values: Sequence[Value], axis: int) -> Value:
+    return values[0] if len(values) == 1 else apply("Concat", *values, axis=axis)
+
+
+def zeros(shape: Shape) -> Value:
+    # Filled on the device, so that the plan stays small.
+    return apply("ConstantOfShape", integers(shape))
 
 
 def expand(value: Value, shape: Shape) -> Value:
@@ -139,7 +196,7 @@ def expand(value: Value, shape: Shape) -> Value:
 
 def indicator(comparison: str, left: Value | float, right: Value | float) -> Value:
     """1.0 where the comparison holds. Multiplying by this is much quicker than Where."""
-    return apply("Cast", apply(comparison, left, right), to=onnx.TensorProto.FLOAT)
+    return cast(apply(comparison, left, right), FLOAT)
 
 
 def nodes_in_order(outputs: Iterable[Value]) -> list[Node]:
@@ -155,30 +212,62 @@ def nodes_in_order(outputs: Iterable[Value]) -> list[Node]:
     return list(ordered)
 
 
-Rewrite = Callable[[Node, list[Value]], Value | None]
+# Gets a node with its new inputs, and the node as it was. Returns what stands for its output or outputs.
+Rewrite = Callable[[Node, Node], Value | Sequence[Value] | None]
 
 
-def rewrite(
-    outputs: Sequence[Value], change: Rewrite, swaps: Mapping[Value, Value] | None = None
-) -> list[Value]:
-    """Rebuilds a graph. `change` gets each node with its new inputs, and returns None to keep its form."""
-    new = dict(swaps or {})
-    for node in nodes_in_order(outputs):
-        inputs = [new.get(value, value) for value in node.inputs]
-        if (replacement := change(node, inputs)) is not None:
-            new[node.output] = replacement
-        elif tuple(inputs) != node.inputs:
-            copy = make_node(node.operator, inputs, node.attributes, len(node.outputs))
-            new.update(zip(node.outputs, copy.outputs, strict=True))
+def rewrite(outputs: Sequence[Value], change: Rewrite) -> list[Value]:
+    """Rebuilds a graph with the same shapes. `change` returns None to keep a node's form."""
+    new: dict[Value, Value] = {}
+    for old in nodes_in_order(outputs):
+        inputs = tuple(new.get(value, value) for value in old.inputs)
+        node = old if inputs == old.inputs else make_node(old.operator, inputs, old.attributes, old.outputs)
+        changed = change(node, old) or ()
+        changed = [changed] if isinstance(changed, Value) else changed
+        for before, after in zip(old.outputs, [*changed, *node.outputs[len(changed) :]], strict=False):
+            assert before.shape == after.shape, f"{old.operator} was rewritten to another shape"
+            new[before] = after
     return [new.get(value, value) for value in outputs]
 
 
 def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.NodeProto:
-    return helper.make_node(node.operator, inputs, outputs, **node.attributes)
+    standard = {name: value for name, value in node.attributes.items() if not name.startswith("_")}
+    return helper.make_node(node.operator, inputs, outputs, **standard)
 
 
 def type_proto(value: Value) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+class _Question:
+    """All that the shapes of a node's outputs depend on, which repeats far more often than the node."""
+
+    def __init__(self, node: Node, count: int) -> None:
+        inputs = [v if _is_argument(v) or v is ABSENT else Value(v.shape, v.dtype) for v in node.inputs]
+        self.node, self.count = Node(node.operator, tuple(inputs), node.attributes), count
+        kinds = [id(v) if _is_argument(v) or v is ABSENT else (v.shape, v.dtype) for v in inputs]
+        self._key = (node.operator, *kinds, repr(node.attributes), count)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Question) and self._key == other._key
+
+
+def _is_argument(value: Value) -> bool:
+    return value.constant is not None and value.size <= _LONGEST_SHAPE_ARGUMENT
+
+
+@lru_cache(maxsize=4096)
+def _infer(question: _Question) -> list[Value]:
+    values = []
+    for kind in _infer_types(question.node, question.count):
+        if not kind.HasField("shape") or not all(size.HasField("dim_value") for size in kind.shape.dim):
+            raise ShapeError("the shape of its output depends on the data")
+        shape = tuple(size.dim_value for size in kind.shape.dim)
+        values.append(Value(shape, helper.tensor_dtype_to_np_dtype(kind.elem_type)))
+    return values
 
 
 def _infer_types(node: Node, count: int) -> list[onnx.TypeProto.Tensor]:

@@ -1,87 +1,115 @@
 """The losses. Each is a mean, as in torch, and both cross-entropies take logits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
-from coordinator.compiler.graph import Value, apply, indicator, integers, reshape
+from coordinator.compiler.graph import FLOAT, Value, apply, constant, expand, integers, reshape, transpose
+from coordinator.compiler.network import Network
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.plan import Loss, targets_type
+from edge_agent.core.scoring import Scoring
 
 
 @dataclass(frozen=True)
 class Objective:
-    """`scores` has a row for each example, and `slopes` is the gradient of that row's loss."""
+    """`slopes(weights)` is the gradient at `scores` of the loss, with the targets so weighted."""
 
     scores: Value
     targets: Value
-    row_losses: Value
-    slopes: Value
+    target_weights: Value
+    loss: Value
+    slopes: Callable[[Value], Value]
 
 
-def attach_loss(output: Value, loss: Loss) -> Objective:
-    rows = output.shape[0]
-    if loss == "cross_entropy":
-        _require_classes(output)
-    scores = reshape(output if loss == "mse" else _logits(output, loss), (rows, output.size // rows))
-    shape, dtype = targets_type(loss, rows, scores.shape[1])
-    targets = Value(shape, np.dtype(dtype))
-    return Objective(scores, targets, *_LOSSES[loss](scores, targets))
+def attach_loss(network: Network, scores: Value, scoring: Scoring) -> Objective:
+    rows, width = network.rows, prod(scoring.target_shape)
+    weights = Value((rows, width if scoring.weighs_targets else 1))
+    if scoring.loss == "model":
+        return _own_loss(scores, network.targets, weights)
+    targets = Value((rows, width), np.dtype(scoring.target_type))
+    if scoring.loss == "cross_entropy":
+        return _cross_entropy(scores, targets, weights, scoring)
+    scores = reshape(scores, (rows, width))
+    if scoring.loss == "mse":
+        errors = scores - targets
+        losses, slopes = errors * errors, errors * 2.0
+    else:
+        losses, slopes = apply("Softplus", scores) - scores * targets, apply("Sigmoid", scores) - targets
+    loss = _weighted_sum(losses, _for_each(weights, width))
+    return Objective(scores, targets, weights, loss, lambda given: slopes * _for_each(given, width))
 
 
-def _require_classes(output: Value) -> None:
-    if sum(size > 1 for size in output.shape[1:]) != 1:
-        raise EdgefedError(
-            f"cross_entropy needs a score for each of two or more classes, but the model's output for an "
-            f'example has shape {output.shape[1:]}. For yes or no, use loss = "binary_cross_entropy"; '
-            'for numbers, "mse".'
-        )
+def before_activation(network: Network, scoring: Scoring) -> Network:
+    """Steps back over a final activation, which a cross-entropy applies itself, more stably."""
+    if scoring.loss in ("mse", "model"):
+        return network
+    return replace(network, output=reshape(_logits(network.output, scoring), network.output.shape))
 
 
-def _logits(output: Value, loss: Loss) -> Value:
-    """Steps back over a final activation, which the loss applies itself, more stably."""
-    value = output
-    while node := value.made_by("Reshape"):
-        value = node.inputs[0]
+def _logits(output: Value, scoring: Scoring) -> Value:
+    value = node.inputs[0] if (node := output.made_by("Reshape")) else output
     if (node := value.made_by("Log")) and node.inputs[0].made_by("Softmax"):
         value = node.inputs[0]
     if node := value.made_by("Sigmoid"):
         return node.inputs[0]
     if not (node := value.made_by("Softmax", "LogSoftmax")):
         return output
-    if loss != "cross_entropy":
+    if scoring.loss != "cross_entropy":
         raise EdgefedError(
-            f'The model ends in {node.operator}, which doesn\'t suit {loss}. Use loss = "cross_entropy", '
-            "or end the model in a Sigmoid."
+            f"The model ends in {node.operator}, which doesn't suit {scoring.loss}. "
+            'Use loss = "cross_entropy", or end the model in a Sigmoid.'
         )
-    if value.shape[node.get("axis", -1)] * output.shape[0] != output.size:
-        raise EdgefedError(f"The model's final {node.operator} isn't over its classes. Give it dim=1.")
+    classes, *after = value.shape[node.get("axis", -1) :]
+    if (classes, prod(after)) != (scoring.classes, prod(scoring.output_shape[scoring.class_axis + 1 :])):
+        raise EdgefedError(
+            f"The model's final {node.operator} isn't over its classes. "
+            "They come last in a sequence, and first in an image."
+        )
     return node.inputs[0]
 
 
-def _cross_entropy(scores: Value, labels: Value) -> tuple[Value, Value]:
-    logarithms = apply("LogSoftmax", scores, axis=1)
-    chosen = indicator("Equal", labels, integers(range(scores.shape[1])))
-    return -apply("GatherElements", logarithms, labels, axis=1), apply("Exp", logarithms) - chosen
+def _cross_entropy(output: Value, targets: Value, weights: Value, scoring: Scoring) -> Objective:
+    """A row of scores for each position of each example."""
+    after = prod(scoring.output_shape[scoring.class_axis + 1 :])
+    scores = reshape(
+        transpose(reshape(output, (-1, scoring.classes, after)), [0, 2, 1]), (-1, scoring.classes)
+    )
+    labels, logarithms = reshape(targets, (-1, 1)), apply("LogSoftmax", scores, axis=1)
+    less_one = constant(np.full(labels.shape, -1), FLOAT)
+    slopes = apply("ScatterElements", apply("Exp", logarithms), labels, less_one, axis=1, reduction="add")
+
+    def by_position(given: Value) -> Value:
+        return reshape(_for_each(given, targets.shape[1]), (-1, 1))
+
+    loss = _weighted_sum(apply("GatherElements", logarithms, labels, axis=1), by_position(weights), sign=-1)
+    return Objective(scores, targets, weights, loss, lambda given: slopes * by_position(given))
 
 
-def _binary_cross_entropy(scores: Value, targets: Value) -> tuple[Value, Value]:
-    losses = apply("Softplus", scores) - scores * targets
-    return _row_means(losses), (apply("Sigmoid", scores) - targets) / scores.shape[1]
+def _own_loss(output: Value, targets: Value, weights: Value) -> Objective:
+    """The output is one loss for the batch, or any number for each example."""
+    losses = reshape(output, (weights.shape[0] if output.rank else 1, -1))
+
+    def spread(given: Value) -> Value:
+        return _for_each(given, losses.shape[1]) if output.rank else apply("ReduceSum", given)
+
+    return Objective(losses, targets, weights, _weighted_sum(losses, spread(weights)), spread)
 
 
-def _mean_squared_error(scores: Value, targets: Value) -> tuple[Value, Value]:
-    errors = scores - targets
-    return _row_means(errors * errors), errors * (2 / scores.shape[1])
+def example_scores(network: Network, scoring: Scoring) -> Value:
+    """What a device scores, with a row for each example."""
+    if scoring.loss != "model":
+        return reshape(network.output, (network.rows, -1))
+    if network.has_batch_loss:
+        return expand(network.output, (network.rows, 1))
+    return apply("ReduceMean", reshape(network.output, (network.rows, -1)), integers([1]))
 
 
-def _row_means(values: Value) -> Value:
-    return apply("ReduceMean", values, integers([1]))
+def _for_each(weights: Value, width: int) -> Value:
+    """Shares an example's weight among its targets, unless each has its own."""
+    return weights if weights.shape[1] == width else expand(weights / width, (weights.shape[0], width))
 
 
-_LOSSES: dict[Loss, Callable[[Value, Value], tuple[Value, Value]]] = {
-    "cross_entropy": _cross_entropy,
-    "binary_cross_entropy": _binary_cross_entropy,
-    "mse": _mean_squared_error,
-}
+def _weighted_sum(losses: Value, weights: Value, sign: float = 1) -> Value:
+    return apply("Gemm", reshape(losses, (-1, 1)), reshape(weights, (-1, 1)), transA=1, alpha=float(sign))

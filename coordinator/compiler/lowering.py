@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import accumulate
 from math import pi, sqrt
 
 from onnx import TensorProto
@@ -45,17 +44,6 @@ def _matmul(node: Node) -> list[Value]:
     return [reshape(product, node.output.shape)]
 
 
-def _split(node: Node) -> list[Value]:
-    axis = node.get("axis", 0)
-    edges = [0, *accumulate(value.shape[axis] for value in node.outputs)]
-    return [
-        apply(
-            "Slice", node.inputs[0], integers([edges[index]]), integers([edges[index + 1]]), integers([axis])
-        )
-        for index in range(len(node.outputs))
-    ]
-
-
 def _over_space(operator: str) -> Lowering:
     return Lowering(lambda node: [apply(operator, node.inputs[0], integers(range(2, node.output.rank)))])
 
@@ -78,10 +66,20 @@ def _average_pool(node: Node) -> list[Value]:
     return [pooled * constant(ratio, FLOAT)]
 
 
+def _dropout(node: Node) -> list[Value]:
+    return node.outputs if node.get("_training") else _unchanged(node)
+
+
 def _batch_normalization(node: Node) -> list[Value]:
+    measures = node.get("_training") and node.inputs[3].constant is None
+    return node.outputs if measures else fixed_batch_normalization(node)
+
+
+def fixed_batch_normalization(node: Node) -> list[Value]:
     x = node.inputs[0]
     scale, bias, mean, variance = (reshape(v, (v.size, *[1] * (x.rank - 2))) for v in node.inputs[1:])
-    return [(x - mean) * (scale / apply("Sqrt", variance + node.get("epsilon", 1e-5))) + bias]
+    gain = scale / apply("Sqrt", variance + node.get("epsilon", 1e-5))
+    return [(x - mean) * gain + bias]
 
 
 def _layer_normalization(node: Node) -> list[Value]:
@@ -121,14 +119,13 @@ def _selu(node: Node) -> list[Value]:
 
 LOWERINGS = {
     "Identity": Lowering(_unchanged),
-    "Dropout": Lowering(_unchanged, {"seed": ANY}),
+    "Dropout": Lowering(_dropout, {"seed": ANY}),
     "Cast": Lowering(_cast, {"to": [TensorProto.FLOAT], "saturate": ANY}),
     "CastLike": Lowering(_cast, {"saturate": ANY}),
     "Reshape": Lowering(_reshape, {"allowzero": ANY}),
     "Flatten": Lowering(_reshape, {"axis": ANY}),
     "Squeeze": Lowering(_reshape),
     "Unsqueeze": Lowering(_reshape),
-    "Split": Lowering(_split, {"axis": ANY, "num_outputs": ANY}),
     "Sum": Lowering(lambda node: [reduce(Value.__add__, node.inputs)]),
     "MatMul": Lowering(_matmul),
     "AveragePool": Lowering(_average_pool, pooling.RULES["AveragePool"].attributes),

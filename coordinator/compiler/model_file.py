@@ -1,20 +1,22 @@
 """The user's ONNX model: reading it, looking into it, and writing trained weights back."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
 
 from coordinator.compiler.graph import OPSET
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.plan import require_shapes
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# Operators that only lay their first input out anew.
+MOVING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
+_MARKED = "edgefed: "
 # From here on, the operators that have rules mean what they mean in a plan's opset.
 _OLDEST_UNCONVERTED_OPSET = 18
 
@@ -78,17 +80,6 @@ def at_plan_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         ) from error
 
 
-def with_weights(model: bytes, weights: Mapping[str, NDArray[Any]]) -> bytes:
-    """The same model, with new values for the named tensors."""
-    proto = onnx.load_model_from_string(model)
-    tensors = {tensor.name: tensor for tensor in proto.graph.initializer if tensor.name in weights}
-    require_shapes(weights, {name: tuple(tensor.dims) for name, tensor in tensors.items()})
-    for name, tensor in tensors.items():
-        tensor.ClearField("float_data")
-        tensor.raw_data = np.asarray(weights[name], "<f4").tobytes()
-    return bytes(proto.SerializeToString())
-
-
 def data_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Old exporters list the weights among the inputs too."""
     stored = {tensor.name for tensor in graph.initializer}
@@ -103,8 +94,43 @@ def tensor_content(tensor: onnx.TensorProto) -> NDArray[Any]:
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
+    """With its marks, each named with a leading underscore."""
+    values = {attribute.name: _decoded(helper.get_attribute_value(attribute)) for attribute in node.attribute}
+    if node.doc_string.startswith(_MARKED):
+        try:
+            values |= {f"_{k}": int(v) for k, v in json.loads(node.doc_string.removeprefix(_MARKED)).items()}
+        except (ValueError, TypeError, AttributeError) as error:
+            raise EdgefedError(f"The model's {node_label(node)} is damaged. Export it again.") from error
+    return values
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def mark(node: onnx.NodeProto, **marks: int) -> None:
+    """Records how a node trains, in a place that runtimes ignore and conversions keep."""
+    node.doc_string = _MARKED + json.dumps(marks)
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and then whatever its subgraphs read or give."""
+    inner = [name for graph in subgraphs(node) for child in graph.node for name in names_read(child)]
+    return [*node.input, *(value.name for graph in subgraphs(node) for value in graph.output), *inner]
+
+
+def needed_nodes(
+    graph: onnx.GraphProto, outputs: Iterable[str], given: Collection[str] = ()
+) -> list[onnx.NodeProto]:
+    """Those that lead to the outputs from the inputs, or from the `given` values."""
+    needed, nodes = set(outputs), []
+    for node in reversed(graph.node):
+        if any(name and name in needed and name not in given for name in node.output):
+            needed.update(names_read(node))
+            nodes.append(node)
+    return nodes[::-1]
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -1,130 +1,126 @@
-"""A model's forward pass at the batch size of the plan, proven to match the file that it came from."""
+"""The trained part of a model's forward pass, at any batch size."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
 
-import numpy as np
 import onnx
-from numpy.typing import NDArray
 
-from coordinator.compiler.emitter import emit
-from coordinator.compiler.graph import Node, Shape, ShapeError, Value, reshape, rewrite
-from coordinator.compiler.model_file import data_inputs
+from coordinator.compiler.adapters import adapted
+from coordinator.compiler.backbone import Front
+from coordinator.compiler.graph import (
+    Node,
+    Shape,
+    ShapeError,
+    Value,
+    cast,
+    make_node,
+    nodes_in_order,
+    part,
+    reshape,
+)
 from coordinator.compiler.reader import read_graph
-from edge_agent.core.errors import EdgefedError, Reason, SitOut
-from edge_agent.core.plan import Weights
-from edge_agent.training.runtime import Session
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.interface import Port, joined_shape
 
-_BATCH_CURE = "Export it with a symbolic batch size as the first axis of its input and output."
-
-
-@dataclass(frozen=True)
-class Signature:
-    """`rows` is the batch size that the file fixes, if it does."""
-
-    name: str
-    rows: int | None
-    shape: Shape
+BATCH_CURE = "Export it with a symbolic batch size as the first axis of its input and output."
 
 
 @dataclass(frozen=True)
 class Network:
+    """`output` is what trains, and `prediction` what an application reads. Only an own loss parts them."""
+
     features: Value
+    targets: Value
     weights: dict[str, Value]
     output: Value
+    prediction: Value
+
+    @property
+    def rows(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def has_batch_loss(self) -> bool:
+        """Whether the output is one loss for the whole batch."""
+        return self.output.rank == 0
 
 
-def read_signature(graph: onnx.GraphProto, example_shape: Shape | None) -> Signature:
-    inputs = data_inputs(graph)
-    for kind, values in (("input", inputs), ("output", list(graph.output))):
-        if len(values) != 1:
-            names = ", ".join(value.name for value in values) or "none"
-            raise EdgefedError(f"The model must have one {kind}, and has {names}. Export it with just one.")
-        if (number := values[0].type.tensor_type.elem_type) != onnx.TensorProto.FLOAT:
-            found = onnx.TensorProto.DataType.Name(number).lower()
-            raise EdgefedError(f"The model's {kind} is {found}. Export it with float32, as after .float().")
-    sizes = [max(size.dim_value, 0) for size in inputs[0].type.tensor_type.shape.dim]
-    if len(sizes) < 2:
-        raise EdgefedError("The model's input has no batch axis. Export it with an example like x[None].")
-    if example_shape and len(example_shape) == len(sizes):
-        sizes[1:] = [size or given for size, given in zip(sizes[1:], example_shape[1:], strict=True)]
-    if not all(sizes[1:]):
-        raise EdgefedError(
-            f"Axis {sizes.index(0, 1)} of the model's input has no fixed size. "
-            "Export it with only the batch size symbolic, or give compile_model an example."
-        )
-    return Signature(inputs[0].name, sizes[0] or None, tuple(sizes[1:]))
-
-
-def read_network(graph: onnx.GraphProto, signature: Signature, weights: Weights, rows: int) -> Network:
+def read_network(
+    graph: onnx.GraphProto, front: Front, weights: Mapping[str, Value], rows: int, *, own_loss: bool = False
+) -> Network:
+    signature = front.signature
     # At one row, a bare Squeeze would take the batch axis too.
-    traced = Value((signature.rows or max(rows, 2), *signature.shape))
-    values = {name: Value(array.shape) for name, array in weights.items()}
-    (output,) = read_graph(graph, {signature.name: traced, **values})
-    if traced.shape[0] == 1 and output.shape[:1] != (1,):
-        output = reshape(output, (1, *output.shape))
-    if output.shape[:1] != traced.shape[:1]:
+    traced = signature.rows or max(rows, 2)
+    labels = [signature.targets] if signature.targets else []
+    features = Value((traced, *_feature_shape(front)))
+    targets = Value((traced, prod(labels[0].example_shape) if labels else 1))
+    given = front.outlines(traced) | _parts(features, front.ports) | _parts(targets, labels)
+    outputs = read_graph(graph, given | adapted(graph, weights), signature.outputs)
+    output, prediction = (_by_rows(value, features, own_loss) for value in (outputs[0], outputs[-1]))
+    return _with_batch_size(Network(features, targets, dict(weights), output, prediction), rows)
+
+
+def _feature_shape(front: Front) -> Shape:
+    shape = joined_shape(front.ports)
+    return (prod(shape),) if front.model else shape
+
+
+def _parts(joined: Value, ports: Sequence[Port]) -> dict[str, Value]:
+    rows, start, parts = joined.shape[0], 0, {}
+    for port in ports:
+        values = part(reshape(joined, (rows, -1)), 1, start, start := start + prod(port.example_shape))
+        parts[port.name] = cast(reshape(values, (rows, *port.example_shape)), port.dtype)
+    return parts
+
+
+def _by_rows(output: Value, features: Value, own_loss: bool) -> Value:
+    rows = features.shape[0]
+    if own_loss and output.size == 1:
+        return reshape(output, ())
+    if rows == 1 and output.shape[:1] != (1,):
+        return reshape(output, (1, *output.shape))
+    if output.shape[:1] != (rows,):
         raise EdgefedError(
-            f"The model turns {traced.shape} into {output.shape}, not into a row for each example. "
-            + _BATCH_CURE
+            f"The model turns {features.shape} into {output.shape}, not into a row for each example. "
+            + BATCH_CURE
         )
-    return with_batch_size(Network(traced, values, output), rows)
+    return output
 
 
-def with_batch_size(network: Network, rows: int) -> Network:
-    """Exporters write the batch size into each Reshape, as all or a factor of the first axis."""
-    if network.features.shape[0] == rows:
+def _with_batch_size(network: Network, rows: int) -> Network:
+    if network.rows == rows:
         return network
-
-    def resize(node: Node, inputs: list[Value]) -> Value | None:
-        if node.operator != "Reshape" or inputs[0].size == node.inputs[0].size:
-            return None
-        first, *rest = node.output.shape or (1,)
-        return reshape(inputs[0], (first * inputs[0].size // node.output.size, *rest))
-
-    features = Value((rows, *network.features.shape[1:]))
+    new = {value: Value((rows, *value.shape[1:])) for value in (network.features, network.targets)}
     try:
-        (output,) = rewrite([network.output], resize, {network.features: features})
-        return Network(features, network.weights, reshape(output, (rows, *network.output.shape[1:])))
-    except ShapeError as error:
-        raise EdgefedError(f"The model doesn't run on batches of {rows}: {error}. {_BATCH_CURE}") from error
-
-
-def require_faithful(network: Network, model: bytes, signature: Signature, weights: Weights) -> None:
-    """Runs the file and the network on the same examples, each among different neighbours.
-
-    So it also proves that rows don't affect one another, on which the filling of short batches relies.
-    """
-    random = np.random.default_rng(0)
-    ours = random.uniform(0.1, 1, network.features.shape).astype(np.float32)
-    theirs = random.uniform(1, 2, (signature.rows or 3, *signature.shape)).astype(np.float32)
-    theirs[0] = ours[-1]
-    expected = _run(model, {signature.name: theirs})[0]
-    found = evaluate(network, [network.output], ours, weights)[0][-1].ravel()
-    if expected.size != len(theirs) * found.size or not _close(found, expected.ravel()[: found.size]):
-        raise EdgefedError(
-            "The model's output for an example depends on the rest of its batch, or on the batch's size. "
-            f"Remove any step that mixes examples. {_BATCH_CURE}"
+        for node in nodes_in_order([network.output, network.prediction]):
+            inputs = [new.get(value, value) for value in node.inputs]
+            new.update(zip(node.outputs, _resized(node, inputs, network.rows), strict=True))
+        output, prediction = (
+            reshape(new.get(value, value), (rows, *value.shape[1:]) if value.rank else ())
+            for value in (network.output, network.prediction)
         )
+    except ShapeError as error:
+        raise EdgefedError(f"The model doesn't run on batches of {rows}: {error}. {BATCH_CURE}") from error
+    return replace(
+        network,
+        features=new[network.features],
+        targets=new[network.targets],
+        output=output,
+        prediction=prediction,
+    )
 
 
-def evaluate(
-    network: Network, outputs: Sequence[Value], x: NDArray[np.float32], weights: Weights
-) -> list[NDArray[np.float32]]:
-    inputs = {f"weight_{index}": network.weights[name] for index, name in enumerate(weights)}
-    graph = emit({"x": network.features, **inputs}, {f"y{i}": value for i, value in enumerate(outputs)})
-    return _run(graph, {"x": x, **dict(zip(inputs, weights.values(), strict=True))})
-
-
-def _close(found: NDArray[np.float32], expected: NDArray[np.float32]) -> bool:
-    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return bool(np.allclose(found, expected, rtol=0, atol=1e-3 * scale + 1e-6, equal_nan=True))
-
-
-def _run(model: bytes, inputs: Weights) -> list[NDArray[np.float32]]:
-    try:
-        return Session(model, trusted=True).run(inputs)
-    except SitOut as error:
-        if error.reason is Reason.NO_RUNTIME:
-            raise
-        raise EdgefedError(f"{error} Export the model again, at opset 21 or lower.") from error
+def _resized(node: Node, inputs: list[Value], traced: int) -> list[Value]:
+    """Exporters write the batch size into each Reshape, as all or a factor of one axis."""
+    if node.operator != "Reshape" or inputs[0].size == node.inputs[0].size:
+        return make_node(node.operator, inputs, node.attributes, len(node.outputs)).outputs
+    pairs = enumerate(zip(node.inputs[0].shape, inputs[0].shape, strict=True))
+    before = prod(node.inputs[0].shape[: next(axis for axis, (old, new) in pairs if old != new)])
+    shape = list(node.output.shape or (1,))
+    # The batch's axis is the first that reaches past what lay before it.
+    axis = next((a for a in range(len(shape)) if prod(shape[: a + 1]) >= before * traced), 0)
+    if before > 1 and traced == 1 and shape[axis + 1 : axis + 2] == [1]:
+        axis += 1
+    shape[axis] = shape[axis] * inputs[0].size // node.output.size
+    return [reshape(inputs[0], shape)]

@@ -2,58 +2,119 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, nodes_in_order, reshape, rewrite
+from coordinator.compiler.gradients.rule import OWN_GRADIENT
+from coordinator.compiler.graph import (
+    ABSENT,
+    Node,
+    Value,
+    apply,
+    nodes_in_order,
+    permutation,
+    reshape,
+    rewrite,
+    transpose,
+)
 
-# Gets a node, its inputs as already rewritten, and for each input whether this node is its only reader.
-Pass = Callable[[Node, list[Value], list[bool]], Value | None]
-
-
-def optimize(outputs: Sequence[Value]) -> list[Value]:
-    outputs = list(outputs)
-    for change in (_merge_reshapes, _pool_before_relu, _add_within_gemm):
-        readers = Counter([*outputs, *(value for node in nodes_in_order(outputs) for value in node.inputs)])
-        outputs = rewrite(outputs, partial(_with_readers, change, readers))
-    return outputs
-
-
-def _with_readers(change: Pass, readers: Counter[Value], node: Node, inputs: list[Value]) -> Value | None:
-    return change(node, inputs, [readers[value] == 1 for value in node.inputs])
+# Gets a node, and for each of its inputs whether this node is the only reader.
+Pass = Callable[[Node, list[bool]], Value | None]
 
 
-def _merge_reshapes(node: Node, inputs: list[Value], _: list[bool]) -> Value | None:
-    if node.operator == "Reshape" and (earlier := inputs[0].made_by("Reshape")):
-        return reshape(earlier.inputs[0], node.output.shape)
-    return None
+def prepare(outputs: Sequence[Value]) -> list[Value]:
+    """Before a forward pass is differentiated."""
+    return _run(outputs, _merge_moves, _pool_before_relu, _apply_adapters_apart, _add_within_gemm)
 
 
-def _pool_before_relu(node: Node, inputs: list[Value], private: list[bool]) -> Value | None:
+def finish(outputs: Sequence[Value]) -> list[Value]:
+    """Before a graph is written out."""
+    return _run(outputs, _merge_moves, _apply_adapters_apart, _add_within_gemm, _update_used_rows)
+
+
+def rewritten_in_place(state: Sequence[Value], outputs: Sequence[Value]) -> list[int]:
+    """The tables that a step changes by scattering into them, after which it can't read them again."""
+    nodes, safe = nodes_in_order(outputs), []
+    for index, (old, new) in enumerate(zip(state, outputs[-len(state) :], strict=True)):
+        if (scatter := new.made_by("ScatterElements")) and scatter.inputs[0] is old:
+            readers = [node for node in nodes if old in node.inputs and node is not scatter]
+            earlier = set(nodes_in_order(scatter.inputs))
+            if all(node in earlier and node.operator == "Gather" for node in readers):
+                safe.append(index)
+    return safe
+
+
+def _run(outputs: Sequence[Value], *passes: Pass) -> list[Value]:
+    for change in passes:
+        outputs = _run_one(outputs, change)
+    return list(outputs)
+
+
+def _run_one(outputs: Sequence[Value], change: Pass) -> list[Value]:
+    readers = Counter([*outputs, *(value for node in nodes_in_order(outputs) for value in node.inputs)])
+    return rewrite(outputs, lambda node, old: change(node, [readers[value] == 1 for value in old.inputs]))
+
+
+def _merge_moves(node: Node, _: list[bool]) -> Value | None:
+    if node.operator == "Reshape":
+        return reshape(node.inputs[0], node.output.shape)
+    if node.operator == "Transpose":
+        return transpose(node.inputs[0], permutation(node))
+    return node.inputs[0] if node.operator == OWN_GRADIENT else None
+
+
+def _pool_before_relu(node: Node, private: list[bool]) -> Value | None:
     """The two commute, and this order leaves the Relu and its gradient a fraction of the values."""
-    if (
-        node.operator == "MaxPool"
-        and len(node.outputs) == 1
-        and private[0]
-        and (relu := inputs[0].made_by("Relu"))
-    ):
+    relu = node.inputs[0].made_by("Relu") if node.operator == "MaxPool" and private[0] else None
+    if relu and len(node.outputs) == 1:
         return apply("Relu", apply("MaxPool", relu.inputs[0], **node.attributes))
     return None
 
 
-def _add_within_gemm(node: Node, inputs: list[Value], private: list[bool]) -> Value | None:
+def _apply_adapters_apart(node: Node, _: list[bool]) -> Value | None:
+    """x(W + PQ) is xW + (xP)Q, in which neither the sum nor its gradient is ever formed."""
+    total = node.inputs[1].made_by("Add") if node.operator == "Gemm" else None
+    product = total.inputs[1].made_by("Gemm") if total and total.inputs[0].constant is not None else None
+    if not (total and product) or product.attributes or len(product.inputs) > 2:
+        return None
+    if not total.inputs[0].shape == total.inputs[1].shape == total.output.shape:
+        return None
+    x, flipped = node.inputs[0], node.get("transB", 0)
+    first, second = product.inputs[:: -1 if flipped else 1]
+    narrow = apply(
+        "Gemm", x, first, transA=node.get("transA", 0), transB=flipped, alpha=node.get("alpha", 1.0)
+    )
+    frozen = apply("Gemm", x, total.inputs[0], *node.inputs[2:], **node.attributes)
+    return apply("Gemm", narrow, second, frozen, transB=flipped)
+
+
+def _add_within_gemm(node: Node, private: list[bool]) -> Value | None:
     """Folds in a bias, or a whole update: a weight's gradient then never exists in memory."""
     if node.operator != "Add":
         return None
-    for index, product in enumerate(inputs):
+    for index, product in enumerate(node.inputs):
         gemm = product.made_by("Gemm")
         if gemm and private[index] and gemm.input(2) is ABSENT and product.shape == node.output.shape:
-            addend, beta = _without_scalar_factor(inputs[1 - index])
+            addend, beta = _without_scalar_factor(node.inputs[1 - index])
             return apply("Gemm", *gemm.inputs[:2], addend, **{**gemm.attributes, "beta": beta})
+    return None
+
+
+def _update_used_rows(node: Node, private: list[bool]) -> Value | None:
+    """Adding values that were scattered among zeros is scattering them into the other term."""
+    if node.operator != "Add":
+        return None
+    for index, term in enumerate(node.inputs):
+        scatter, other = term.made_by("ScatterElements"), node.inputs[1 - index]
+        if not (
+            scatter and private[index] and scatter.get("reduction") == "add" and other.shape == term.shape
+        ):
+            continue
+        if (blank := scatter.inputs[0].made_by("ConstantOfShape")) and not blank.attributes:
+            return apply("ScatterElements", other, *scatter.inputs[1:], **scatter.attributes)
     return None
 
 
 def _without_scalar_factor(value: Value) -> tuple[Value, float]:
     node = value.made_by("Mul")
-    if node and (factor := node.inputs[1].constant) is not None and factor.ndim == 0:
+    if node and (factor := node.inputs[1].constant) is not None and factor.ndim == 0 and factor != 0:
         return node.inputs[0], float(factor)
     return value, 1.0

@@ -2,33 +2,33 @@
 
 import logging
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from coordinator.compiler.backbone import Front, split_front
+from coordinator.compiler.checks import require_faithful, require_filling_ignored
 from coordinator.compiler.compiled import CompiledModel
 from coordinator.compiler.gradients import reached_weights
+from coordinator.compiler.graph import ShapeError, Value
 from coordinator.compiler.model_file import at_plan_opset, read_model
-from coordinator.compiler.network import (
-    Network,
-    Signature,
-    read_network,
-    read_signature,
-    require_faithful,
-    with_batch_size,
-)
-from coordinator.compiler.optimizers import OPTIMIZERS
-from coordinator.compiler.planning import build_plan
-from coordinator.compiler.roles import choose_weights
+from coordinator.compiler.modes import mark_training_mode
+from coordinator.compiler.network import Network, read_network
+from coordinator.compiler.planning import Planner
+from coordinator.compiler.recipe import Recipe
+from coordinator.compiler.roles import Roles, assign_roles, with_local
+from coordinator.compiler.signature import Signature, read_signature
 from coordinator.compiler.standardizing import standardize
 from coordinator.compiler.support import require_supported
-from coordinator.compiler.torch_export import export_module, require_same_gradients
+from coordinator.compiler.torch_export import compare_with_torch, export_module
 from coordinator.compiler.torch_files import restore_parameters
-from edge_agent.core.plan import Loss, Weights
-from edge_agent.core.settings import require, suggest
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.settings import require
 from edge_agent.training.runtime import Session
 
 log = logging.getLogger(__name__)
@@ -36,69 +36,80 @@ log = logging.getLogger(__name__)
 _FILE = (str, os.PathLike, bytes)
 _NOTHING_TO_TRAIN = (
     "The model has nothing to train: no float32 weight affects its output. "
-    "Export it with its parameters, unfrozen and unquantised."
+    "Export it with its parameters, unfrozen and unquantised, or give it a new head with `edgefed head`."
 )
 
 
 def compile_model(
     model: Any,
     *,
-    loss: str,
-    batch_size: int,
-    optimizer: str = "sgd",
-    momentum: float = 0.0,
-    weight_decay: float = 0.0,
     example: Any = None,
     mean: ArrayLike | None = None,
     scale: ArrayLike | None = None,
+    **options: Any,
 ) -> CompiledModel:
-    """`model` is a path, ONNX bytes, or a torch.nn.Module with an `example` batch.
+    """`model` is a path, ONNX bytes, or a torch.nn.Module with an `example` batch, or a tuple of them.
 
+    `options` are the fields of `Recipe`, of which `loss` is needed.
     `mean` and `scale`, each one number or one for each feature, standardise the input inside the model.
     Whatever can't be trained raises EdgefedError, with the cure.
     """
-    require(loss in get_args(Loss), f"There is no loss {loss!r}. {suggest(loss, get_args(Loss))}")
-    require(optimizer in OPTIMIZERS, f"There is no optimizer {optimizer!r}. {suggest(optimizer, OPTIMIZERS)}")
-    require(
-        isinstance(batch_size, int | np.integer) and batch_size >= 1,
-        f"batch_size must be a whole number of at least 1, not {batch_size!r}.",
-    )
-    rule = OPTIMIZERS[optimizer](momentum, weight_decay)
-    example = example[0] if isinstance(example, tuple) and len(example) == 1 else example
-
-    proto, notes = _load(model, example)
-    signature = read_signature(proto.graph, None if example is None else tuple(np.shape(example)))
-    weights, guesses = choose_weights(proto)
+    recipe = Recipe(**options)
+    examples = () if example is None else example if isinstance(example, tuple) else (example,)
+    proto, notes = _load(model, examples)
+    shapes = [tuple(np.shape(each))[1:] for each in examples] or [tuple(recipe.input_shape)]
+    signature = read_signature(proto.graph, shapes, own_loss=recipe.loss == "model")
+    roles, guesses = assign_roles(proto, recipe)
     standardize(proto.graph, signature, mean, scale)
-    network, weights = _trainable_network(proto, signature, weights, int(batch_size))
-    saved = proto.SerializeToString()
-    require_faithful(network, saved, signature, weights)
-    if not isinstance(model, _FILE):
-        require_same_gradients(model, with_batch_size(network, signature.rows or 2), weights)
-    plan = build_plan(network, cast(Loss, loss), rule)
-    Session(plan.step_graph)  # What a device would refuse to load is refused now, before any round.
+    saved, proto = proto.SerializeToString(), at_plan_opset(proto)
+    try:
+        roles, front, network_at = _trainable_part(proto, signature, roles, recipe)
+        network = network_at(recipe.batch_size)
+        roles = with_local(roles, recipe, proto.graph, network)
+        require_faithful(network, saved, front, roles.values)
+        require_filling_ignored(network, front, roles.values)
+        if not isinstance(model, _FILE) and mean is None and scale is None:
+            notes += compare_with_torch(model, network_at(signature.rows or 2), front, roles)
+        plan = Planner(network_at, front, roles, recipe).plan()
+    except ShapeError as error:
+        raise EdgefedError(f"The model has no gradient: {error}. Export it with fixed sizes.") from error
+    # What a device would refuse to load is refused now, before any round.
+    for graph in [
+        plan.step_graphs["all"],
+        plan.forward_graph,
+        *([plan.backbone.graph] if plan.backbone else []),
+    ]:
+        Session(graph)
     for note in notes + guesses:
         log.warning(note)
-    return CompiledModel(plan, weights, saved, (*notes, *guesses))
+    return CompiledModel(plan, {name: roles.values[name] for name in plan.shapes}, saved, (*notes, *guesses))
 
 
-def _load(model: Any, example: Any) -> tuple[onnx.ModelProto, list[str]]:
+def _load(model: Any, examples: tuple[Any, ...]) -> tuple[onnx.ModelProto, list[str]]:
     if not isinstance(model, _FILE):
-        return export_module(model, example), []
+        return export_module(model, examples)
     proto = read_model(model if isinstance(model, bytes) else Path(model))
-    return proto, restore_parameters(proto)
+    notes = restore_parameters(proto)
+    mark_training_mode(proto.graph)
+    return proto, notes
 
 
-def _trainable_network(
-    model: onnx.ModelProto, signature: Signature, weights: Weights, rows: int
-) -> tuple[Network, Weights]:
+def _trainable_part(
+    model: onnx.ModelProto, signature: Signature, roles: Roles, recipe: Recipe
+) -> tuple[Roles, Front, Callable[[int], Network]]:
     """A weight that no gradient reaches stays as it is, as in torch, so it is read again as a constant."""
-    graph = at_plan_opset(model).graph
-    require_supported(graph, weights)
-    network = read_network(graph, signature, weights, rows)
-    reached = reached_weights(network.output, list(network.weights.values()))
-    trained = {name: array for name, array in weights.items() if network.weights[name] in reached}
-    require(len(trained) > 0, _NOTHING_TO_TRAIN)
-    return (
-        network if len(trained) == len(weights) else read_network(graph, signature, trained, rows)
-    ), trained
+    require(bool(roles.trained), _NOTHING_TO_TRAIN)
+    require_supported(model.graph, signature.outputs, roles.in_file(roles.trained))
+    front = split_front(model, signature, roles.in_file(roles.values))
+    weights = {name: Value(array.shape) for name, array in roles.values.items()}
+
+    @cache
+    def network_at(rows: int) -> Network:
+        return read_network(model.graph, front, weights, rows, own_loss=recipe.loss == "model")
+
+    reached = reached_weights(network_at(recipe.batch_size).output, list(weights.values()))
+    if len(reached) == len(weights):
+        return roles, front, network_at
+    return _trainable_part(
+        model, signature, roles.among({n for n in weights if weights[n] in reached}), recipe
+    )

@@ -1,84 +1,186 @@
 """Joins a network, a loss and an optimiser into a plan."""
 
-from collections.abc import Iterable, Sequence
-from math import prod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from math import ceil
 
-from coordinator.compiler.emitter import emit
+from coordinator.compiler.backbone import Front
+from coordinator.compiler.emitter import Emitter
+from coordinator.compiler.forms import Form, lower
 from coordinator.compiler.gradients import backpropagate
-from coordinator.compiler.graph import Node, ShapeError, Value, nodes_in_order
-from coordinator.compiler.losses import attach_loss
+from coordinator.compiler.graph import Value, expand, zeros
+from coordinator.compiler.losses import Objective, attach_loss, before_activation, example_scores
+from coordinator.compiler.memory import standing_bytes, working_bytes
 from coordinator.compiler.network import Network
-from coordinator.compiler.optimizers import Sgd
-from coordinator.compiler.passes import optimize
+from coordinator.compiler.optimizers import Optimizer, Values
+from coordinator.compiler.passes import finish, rewritten_in_place
+from coordinator.compiler.recipe import Recipe
+from coordinator.compiler.roles import Roles
 from edge_agent.core import plan as names
-from edge_agent.core.errors import EdgefedError
-from edge_agent.core.plan import SLICE_BYTES, Loss, Plan
+from edge_agent.core.plan import KEPT_FEATURE_BYTES, Coins, Plan, Slicing, Tensor, Turn, numbered
+from edge_agent.core.scoring import Scoring
 
-# Importing ONNX Runtime and opening a session, whatever the model.
-_RUNTIME_BYTES = 44 << 20
-
-
-def build_plan(network: Network, loss: Loss, optimizer: Sgd) -> Plan:
-    """The plan trains those of the network's weights that affect the loss."""
-    (output,) = optimize([network.output])
-    objective = attach_loss(output, loss)
-    rows, weights = network.features.shape[0], list(network.weights.values())
-    row_weights, rate = Value((rows, 1)), Value(())
-
-    def differentiate(factors: Value) -> dict[Value, Value]:
-        return backpropagate(objective.scores, objective.slopes * factors, weights)
-
-    try:
-        update = optimizer.update(differentiate, row_weights, rate)
-    except ShapeError as error:
-        raise EdgefedError(f"The model has no gradient: {error}. Export it with fixed sizes.") from error
-    state = update.weights | update.state
-    row_losses, *next_state = optimize([objective.row_losses, *state.values()])
-    batch = {names.FEATURES: network.features, names.TARGETS: objective.targets}
-    step_graph = emit(
-        batch | {names.ROW_WEIGHTS: row_weights, names.LEARNING_RATE: rate} | _as_state(state),
-        {names.ROW_LOSSES: row_losses} | {names.next_state_name(i): v for i, v in enumerate(next_state)},
-    )
-    forward_graph = emit(
-        batch | _as_state(update.weights),
-        {names.OUTPUT: output, names.SCORES: objective.scores, names.ROW_LOSSES: objective.row_losses},
-    )
-    return Plan(
-        shapes={name: value.shape for name, value in network.weights.items()},
-        optimizer_shapes=tuple(value.shape for value in update.state),
-        input_shape=network.features.shape[1:],
-        output_shape=output.shape[1:],
-        loss=loss,
-        batch_size=rows,
-        memory_bytes=_memory_bytes(network, [row_losses, *next_state]) + 4 * len(step_graph),
-        step_graph=step_graph,
-        forward_graph=forward_graph,
-    )
+# Slices cost time and a larger plan, so there are none unless they save this much.
+_LEAST_SAVING_BYTES = 8 << 20
 
 
-def _as_state(values: Iterable[Value]) -> dict[str, Value]:
-    return {names.state_name(index): value for index, value in enumerate(values)}
+@dataclass(frozen=True)
+class _Pass:
+    """The way from a batch to its loss in training."""
+
+    network: Network
+    form: Form
+    objective: Objective
+
+    @property
+    def inputs(self) -> Values:
+        return {
+            names.FEATURES: self.network.features,
+            names.TARGETS: self.objective.targets,
+            names.TARGET_WEIGHTS: self.objective.target_weights,
+            names.ROW_SHARES: self.form.row_shares,
+        } | numbered("coins", self.form.coins)
+
+    @property
+    def coins(self) -> tuple[Coins, ...]:
+        return tuple(Coins(flips.shape, chance) for flips, chance in self.form.coins.items())
+
+    def gradients(self, wanted: Collection[str], factor: Value | None) -> Values:
+        objective, weights = self.objective, {name: self.network.weights[name] for name in wanted}
+        slopes = objective.slopes(objective.target_weights * factor if factor else objective.target_weights)
+        found = backpropagate(objective.scores, slopes, list(weights.values()))
+        return {name: found.get(weight) or zeros(weight.shape) for name, weight in weights.items()}
 
 
-def _memory_bytes(network: Network, outputs: Sequence[Value]) -> int:
-    """Errs high: the runtime reuses some intermediate values' memory, but which is its own choice."""
-    nodes = nodes_in_order(outputs)
-    # A Reshape shares its input's memory. The outputs, one copy of the state, are among these values.
-    computed = _bytes(value for node in nodes if node.operator != "Reshape" for value in node.outputs)
-    # The weights as they arrive, once decoded, and as they are returned.
-    given_and_returned = 3 * _bytes(network.weights.values())
-    data = 4 * max(SLICE_BYTES, _bytes([network.features]))
-    scratch = max(map(_scratch_bytes, nodes))
-    return _RUNTIME_BYTES + computed + _bytes(outputs) + given_and_returned + data + scratch
+class Planner:
+    """`network_at(rows)` reads the model at a batch size, always with the same weights."""
+
+    def __init__(
+        self, network_at: Callable[[int], Network], front: Front, roles: Roles, recipe: Recipe
+    ) -> None:
+        self._network_at, self._front, self._roles, self._recipe = network_at, front, roles, recipe
+        self._network = network = network_at(recipe.batch_size)
+        self._weights = {
+            name: network.weights[name] for name in sorted(roles.values, key=roles.local.__contains__)
+        }
+        self._scoring = _scoring(network, front, recipe)
+        self._optimizer = Optimizer(recipe, self._weights, roles.local)
+        self._emitter = Emitter()
+        self._pass_at = cache(self._make_pass)
+
+    def plan(self) -> Plan:
+        roles, recipe, whole = self._roles, self._recipe, self._pass_at(self._recipe.batch_size)
+        steps = {turn: self._step(whole, group) for turn, group in self._turns().items()}
+        step_graphs = {turn: self._emit(whole.inputs, outputs) for turn, outputs in steps.items()}
+        in_place = (
+            [] if recipe.terms.in_turns else rewritten_in_place(self._state, list(steps["all"].values()))
+        )
+        working = working_bytes(list(steps["all"].values()))
+        slicing = self._slicing(working)
+        rows = slicing.rows if slicing else recipe.batch_size
+        forward_graph = self._forward(rows)
+        plan = Plan(
+            shapes={name: roles.values[name].shape for name in roles.shared},
+            statistics=tuple(name for name in roles.shared if name in roles.statistics),
+            local_values={name: Tensor.of(v) for name, v in roles.values.items() if name in roles.local},
+            optimizer_shapes=tuple(value.shape for value in self._optimizer.state.values()),
+            updated_in_place=tuple(in_place),
+            constants=self._emitter.constants,
+            inputs=self._front.signature.inputs,
+            index_limits=self._front.signature.limits,
+            output_shape=self._network.prediction.shape[1:],
+            scoring=self._scoring,
+            terms=recipe.terms,
+            batch_size=int(recipe.batch_size),
+            memory_bytes=0,
+            step_graphs=step_graphs,
+            coins=whole.coins,
+            forward_graph=forward_graph,
+            slicing=slicing,
+            backbone=self._front.backbone(recipe.batch_size),
+        )
+        standing = standing_bytes(plan)
+        return replace(
+            plan,
+            memory_bytes=standing + working + (KEPT_FEATURE_BYTES if plan.backbone else 0),
+            slicing=slicing and replace(slicing, memory_bytes=standing + slicing.memory_bytes),
+        )
+
+    @property
+    def _state(self) -> list[Value]:
+        return [*self._weights.values(), *self._optimizer.state.values()]
+
+    def _turns(self) -> dict[Turn, list[str]]:
+        """The tensors that each kind of step changes. The first has them all, and so makes all the state."""
+        everything, local = list(self._weights), self._roles.local
+        if not self._recipe.terms.in_turns:
+            return {"all": everything}
+        return {
+            "all": everything,
+            "shared": self._roles.shared,
+            "local": [n for n in everything if n in local],
+        }
+
+    def _make_pass(self, rows: int) -> _Pass:
+        network = before_activation(self._network_at(rows), self._scoring)
+        form = lower(network, training=True)
+        return _Pass(network, form, attach_loss(network, form.output, self._scoring))
+
+    def _step(self, whole: _Pass, group: list[str]) -> Values:
+        trained = [name for name in group if name not in self._roles.statistics]
+        changes = self._optimizer.update(lambda factor: whole.gradients(trained, factor))
+        members = {self._weights[name] for name in group}
+        changes |= {old: new for old, new in whole.form.statistics.items() if old in members}
+        return _finished({names.LOSS: whole.objective.loss} | self._next_state(changes))
+
+    def _slicing(self, working: int) -> Slicing | None:
+        """Its memory counts only what is in use during a step. What sees the whole batch is never sliced."""
+        size, weights = self._recipe.batch_size, 4 * sum(value.size for value in self._weights.values())
+        if self._roles.statistics or self._network.has_batch_loss or working < weights + _LEAST_SAVING_BYTES:
+            return None
+        rows = ceil(size / min(max(working // _LEAST_SAVING_BYTES, 2), 8))
+        piece = self._pass_at(rows)
+        gradients = piece.gradients(self._weights, None)
+        outputs = _finished({names.LOSS: piece.objective.loss} | numbered("next_state", gradients.values()))
+        needed = working_bytes(list(outputs.values())) + weights
+        if needed + _LEAST_SAVING_BYTES > working:
+            return None
+        updates = {turn: self._update_graph(group) for turn, group in self._turns().items()}
+        return Slicing(rows, needed, self._emit(piece.inputs, outputs), updates, piece.coins)
+
+    def _update_graph(self, group: list[str]) -> bytes:
+        totals = {name: Value(weight.shape) for name, weight in self._weights.items()}
+        changes = self._optimizer.update(
+            lambda factor: {n: totals[n] * factor if factor else totals[n] for n in group}
+        )
+        return self._emit(numbered("gradient", totals.values()), _finished(self._next_state(changes)))
+
+    def _forward(self, rows: int) -> bytes:
+        network = before_activation(self._network_at(rows), self._scoring)
+        output = network.prediction if network.prediction.rank else expand(network.prediction, (rows,))
+        outputs = _finished({names.OUTPUT: output, names.SCORES: example_scores(network, self._scoring)})
+        return self._emit({names.FEATURES: network.features, names.TARGETS: network.targets}, outputs)
+
+    def _next_state(self, changes: Mapping[Value, Value]) -> Values:
+        return numbered("next_state", (changes.get(value, value) for value in self._state))
+
+    def _emit(self, inputs: Values, outputs: Values) -> bytes:
+        standing = (
+            {names.LEARNING_RATE: self._optimizer.rate}
+            | numbered("state", self._state)
+            | numbered("anchor", self._optimizer.anchors.values())
+            | numbered("correction", self._optimizer.corrections.values())
+        )
+        return self._emitter.emit(inputs | standing, outputs)
 
 
-def _scratch_bytes(node: Node) -> int:
-    """A convolution may unfold every window of one example."""
-    if node.operator not in ("Conv", "ConvTranspose"):
-        return 0
-    positions = node.output if node.operator == "Conv" else node.inputs[0]
-    return 4 * prod(positions.shape[2:]) * prod(node.inputs[1].shape[1:])
+def _scoring(network: Network, front: Front, recipe: Recipe) -> Scoring:
+    if recipe.loss != "model":
+        return recipe.scoring(network.output.shape[1:])
+    targets = front.signature.targets
+    return Scoring("model", targets.example_shape if targets else (), takes_targets=bool(targets))
 
 
-def _bytes(values: Iterable[Value]) -> int:
-    return sum(value.size * value.dtype.itemsize for value in values)
+def _finished(outputs: Values) -> Values:
+    return dict(zip(outputs, finish(list(outputs.values())), strict=True))

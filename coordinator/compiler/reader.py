@@ -1,12 +1,13 @@
 """Reads an ONNX graph into values, working out every shape and everything that is constant."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.graph import (
     ABSENT,
     OPSET,
@@ -19,18 +20,32 @@ from coordinator.compiler.graph import (
     node_proto,
 )
 from coordinator.compiler.lowering import LOWERINGS
-from coordinator.compiler.model_file import attributes_of, first_line, node_label, tensor_content
+from coordinator.compiler.model_file import (
+    attributes_of,
+    first_line,
+    names_read,
+    needed_nodes,
+    node_label,
+    tensor_content,
+)
 from edge_agent.core.errors import EdgefedError
 
 # Resolved while reading, into the nodes that they stand for.
 STRUCTURAL = ("If", "SequenceAt", "SplitToSequence")
+_LARGE = 1 << 14
 
 
-def read_graph(graph: onnx.GraphProto, given: Mapping[str, Value]) -> list[Value]:
-    """Returns the graph's outputs. Initialisers that aren't `given` become constants."""
-    values = {"": ABSENT, **given}
-    values |= {t.name: constant(tensor_content(t)) for t in graph.initializer if t.name not in given}
-    for proto in graph.node:
+def read_graph(
+    graph: onnx.GraphProto, given: Mapping[str, Value], outputs: Sequence[str] | None = None
+) -> list[Value]:
+    """Returns the named values, or the graph's outputs. Initialisers that aren't `given` become constants."""
+    outputs = outputs or [output.name for output in graph.output]
+    nodes = needed_nodes(graph, outputs, given)
+    read = {*outputs, *(name for node in nodes for name in names_read(node))}.difference(given)
+    values = {"": ABSENT, **given} | {
+        t.name: constant(tensor_content(t)) for t in graph.initializer if t.name in read
+    }
+    for proto in nodes:
         try:
             values.update((n, v) for n, v in zip(proto.output, _read_node(proto, values), strict=False) if n)
         except (ShapeError, KeyError, onnx.defs.SchemaError) as error:
@@ -38,7 +53,7 @@ def read_graph(graph: onnx.GraphProto, given: Mapping[str, Value]) -> list[Value
                 f"The model can't be trained at {node_label(proto)}: {first_line(error)}. "
                 "Export it again, with every size but the batch's fixed."
             ) from error
-    return [values[output.name] for output in graph.output]
+    return [values[name] for name in outputs]
 
 
 def _read_node(proto: onnx.NodeProto, values: Mapping[str, Value]) -> list[Value]:
@@ -53,13 +68,25 @@ def _read_node(proto: onnx.NodeProto, values: Mapping[str, Value]) -> list[Value
     if operator == "SplitToSequence":
         return [_split_to_sequence(inputs, attributes)]
     if operator == "SequenceAt" and (split := inputs[0].made_by("Split")):
-        return [LOWERINGS["Split"].lower(split)[inputs[1].integers()[0]]]
+        return [split.outputs[inputs[1].integers()[0]]]
     if operator == "CastLike":
-        inputs[1] = constant(0, inputs[1].dtype)
-    if all(value is ABSENT or value.constant is not None for value in inputs):
+        operator, attributes = "Cast", {"to": onnx.helper.np_dtype_to_tensor_dtype(inputs.pop().dtype)}
+    if attributes.get("_training"):
+        attributes["_training"] = proto.output[0]  # So that two alike stay two.
+    elif all(value is ABSENT or value.constant is not None for value in inputs) and not _stays(
+        operator, inputs
+    ):
         return _evaluate(Node(operator, tuple(inputs), attributes), len(proto.output))
     node = make_node(operator, inputs, attributes, len(proto.output))
-    return LOWERINGS[operator].lower(node) if operator in LOWERINGS else node.outputs
+    lowering = LOWERINGS.get(operator)
+    return (
+        lowering.lower(node) if lowering and not unhandled(attributes, lowering.attributes) else node.outputs
+    )
+
+
+def _stays(operator: str, inputs: list[Value]) -> bool:
+    """Working these out now would put a second or a wider copy of a frozen weight in the plan."""
+    return operator in ("DequantizeLinear", "Transpose") and inputs[0].rank >= 2 and inputs[0].size > _LARGE
 
 
 def _split_to_sequence(inputs: list[Value], attributes: Mapping[str, Any]) -> Value:

@@ -1,103 +1,165 @@
-"""Decides which of a model's stored tensors are trained. ONNX itself doesn't say."""
+"""Gives each of a model's stored tensors a role: trained, statistic or frozen, and shared or local."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
-import numpy as np
 import onnx
 
-from coordinator.compiler import torch_files
-from coordinator.compiler.model_file import all_nodes, data_inputs, tensor_content
-from edge_agent.core.errors import EdgefedError
+from coordinator.compiler.adapters import SUFFIX, new_adapters
+from coordinator.compiler.graph import Value, nodes_in_order
+from coordinator.compiler.guessing import NEW_HEAD, guess_weights
+from coordinator.compiler.model_file import tensor_content
+from coordinator.compiler.modes import in_training
+from coordinator.compiler.network import Network
+from coordinator.compiler.recipe import Recipe
+from coordinator.compiler.torch_files import is_anonymous
 from edge_agent.core.plan import Weights
+from edge_agent.core.settings import require, suggest
 
-# The inputs at which an operator takes a layer's weights.
-_WEIGHT_INPUTS = {
-    "BatchNormalization": (1, 2),
-    "Conv": (1, 2),
-    "ConvTranspose": (1, 2),
-    "Gather": (0,),
-    "Gemm": (0, 1, 2),
-    "GRU": (1, 2, 3),
-    "InstanceNormalization": (1, 2),
-    "LayerNormalization": (1, 2),
-    "LSTM": (1, 2, 3),
-    "MatMul": (0, 1),
-    "PRelu": (1,),
-    "RNN": (1, 2, 3),
-}
-_ARITHMETIC = ("Add", "Concat", "Div", "Mul", "Sub", "Sum")
-_MOVING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-# Their later inputs are statistics and settings, from this one on.
-_SETTINGS_FROM = {"BatchNormalization": 3, "Clip": 1, "Dropout": 1, "Pad": 1, "Pow": 1, "Resize": 1}
+_FIXED_STATISTICS = (
+    "BatchNorm keeps the statistics that it has, as in torch after .eval(). To update them, export the "
+    "module in training mode, with optimize=False."
+)
 
 
 @dataclass(frozen=True)
-class _Use:
-    node: onnx.NodeProto
-    index: int
-    after_a_layer: bool
+class Roles:
+    """`values` has every tensor that changes, in the file's order. The model's others are frozen."""
+
+    values: Weights
+    statistics: frozenset[str]
+    local: frozenset[str] = frozenset()
+
+    @property
+    def trained(self) -> list[str]:
+        return [name for name in self.values if name not in self.statistics]
+
+    @property
+    def shared(self) -> list[str]:
+        return [name for name in self.values if name not in self.local]
+
+    @staticmethod
+    def in_file(names: Collection[str]) -> list[str]:
+        """The stored tensors that these change."""
+        return [name.removesuffix(SUFFIX) for name in names]
+
+    def among(self, names: Collection[str]) -> "Roles":
+        values = {name: value for name, value in self.values.items() if name in names}
+        return Roles(values, self.statistics.intersection(names), self.local.intersection(names))
 
 
-def choose_weights(model: onnx.ModelProto) -> tuple[Weights, list[str]]:
-    """Returns the weights in the file's order, and notes on what may surprise."""
-    uses = _uses(model.graph)
-    tensors = [t for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT and all(t.dims)]
-    declared = torch_files.declared_parameters(model)
-    weights, notes = {}, []
-    for tensor in tensors:
-        name, content = tensor.name, tensor_content(tensor)
-        if declared is not None:
-            trained, sure = name in declared, True
+def assign_roles(model: onnx.ModelProto, recipe: Recipe) -> tuple[Roles, list[str]]:
+    """Also returns notes on what may surprise."""
+    weights, guesses = guess_weights(model)
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    norms = batch_norms(model.graph)
+    pairs = [node.input[3:5] for node in norms if in_training(node) and set(node.input[3:5]) <= set(stored)]
+    frozen = matching(
+        recipe.freeze, [*weights, *(name for pair in pairs for name in pair)], model.graph, "freeze"
+    )
+    statistics = frozenset(name for pair in pairs if frozen.isdisjoint(pair) for name in pair)
+    values = {
+        name: tensor_content(tensor).copy() if name in statistics else weights[name]
+        for name, tensor in stored.items()
+        if name in statistics or (name in weights and name not in frozen)
+    }
+    if recipe.lora_rank:
+        values, statistics = _with_adapters(values, recipe, model.graph), frozenset()
+    notes = [note for name, note in guesses.items() if name not in frozen and not recipe.lora_rank]
+    if any(not in_training(node) and node.input[1] in values for node in norms):
+        notes.append(_FIXED_STATISTICS)
+    return Roles(values, statistics), notes
+
+
+def _with_adapters(values: Weights, recipe: Recipe, graph: onnx.GraphProto) -> Weights:
+    """Everything else is frozen, but for a new head and a matrix too narrow for an adapter."""
+    assert recipe.lora_rank
+    adapters = new_adapters(graph, values, recipe.lora_rank)
+    require(
+        any(adapters.values()),
+        f"No dense layer or convolution that isn't frozen is wider than `lora_rank` ({recipe.lora_rank}). "
+        "Lower it, or train without it.",
+    )
+    trained: Weights = {}
+    for name, value in values.items():
+        if name.startswith(f"{NEW_HEAD}."):
+            trained[name] = value
+        elif name in adapters:
+            trained |= adapters[name] or {name: value}
+    return trained
+
+
+def with_local(roles: Roles, recipe: Recipe, graph: onnx.GraphProto, network: Network) -> Roles:
+    local = matching(recipe.local, roles.values, graph, "local")
+    if recipe.keep_local == "head" and not recipe.local:
+        local = _head(network)
+    if recipe.keep_local == "norms":
+        norms = {name for node in batch_norms(graph) for name in node.input[1:]}.intersection(roles.values)
+        require(
+            bool(norms),
+            "The model has no BatchNorm that trains, so there is none to keep on each device. "
+            "Export it in training mode with optimize=False, or choose another method.",
+        )
+        local |= norms
+    require(
+        not local.issuperset(roles.trained),
+        "Every trained tensor would stay on the device, which leaves nothing to learn together. "
+        "Name fewer in `local`, or use a model with more layers.",
+    )
+    require(
+        bool(local) or not recipe.terms.in_turns,
+        "Training in turns needs some weights that stay on the device. Name them in `local`.",
+    )
+    return replace(roles, local=frozenset(local))
+
+
+def batch_norms(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for node in graph.node if node.op_type == "BatchNormalization"]
+
+
+def matching(patterns: Sequence[str], names: Collection[str], graph: onnx.GraphProto, key: str) -> set[str]:
+    """A pattern is a glob for a tensor or a layer. After "!", it takes back what earlier ones matched."""
+    spellings = _spellings(names, graph)
+    chosen: set[str] = set()
+    for pattern in patterns:
+        glob = pattern.removeprefix("!")
+        found = {
+            name
+            for text, name in spellings.items()
+            if text == glob or fnmatchcase(text, glob) or fnmatchcase(text, f"{glob}.*")
+        }
+        if not found:
+            cure = suggest(glob, list(spellings)) if spellings else "The model has none."
+            require(False, f"`{key}` has {pattern!r}, which matches no tensor that trains. {cure:.400}")
+        chosen = chosen | found if glob == pattern else chosen - found
+    return chosen
+
+
+def _spellings(names: Collection[str], graph: onnx.GraphProto) -> Mapping[str, str]:
+    """A weight that the exporter left nameless also answers to the path of the layer that reads it."""
+    spellings = {name: name for name in names}
+    for node in graph.node:
+        layer = ".".join(node.name.strip("/").split("/")[:-1])
+        for name in node.input:
+            for suffix in ("", SUFFIX):
+                if layer and name + suffix in names and is_anonymous(name):
+                    spellings.setdefault(f"{layer}.weight{suffix}", name + suffix)
+    return spellings
+
+
+def _head(network: Network) -> set[str]:
+    """The last layer that has a matrix, with every weight after it."""
+    sources: dict[Value, set[str]] = {value: {name} for name, value in network.weights.items()}
+    from_data, layers = {network.features}, []
+    for node in nodes_in_order([network.output]):
+        read = set[str]().union(*(sources.get(value, ()) for value in node.inputs))
+        if from_data.isdisjoint(node.inputs):
+            sources.update(dict.fromkeys(node.outputs, read))
         else:
-            trained, sure = _guess(tensor, uses.get(name, []), from_torch=model.producer_name == "pytorch")
-        if not sure:
-            notes.append(
-                f"The file doesn't say whether {name!r} is a weight or a constant, and it is "
-                f"{'trained' if trained else 'kept fixed'}. {torch_files.EXACT_EXPORT}"
-            )
-        if trained and not np.isfinite(content).all():
-            raise EdgefedError(f"The model's weight {name!r} holds NaN or infinity. Initialise it again.")
-        if trained:
-            weights[name] = content.copy()
-    if any(node.op_type == "BatchNormalization" for node in model.graph.node):
-        notes.append("BatchNorm keeps the statistics that it has, as in torch after .eval().")
-    return weights, notes
-
-
-def _guess(tensor: onnx.TensorProto, uses: list[_Use], *, from_torch: bool) -> tuple[bool, bool]:
-    """Whether it is trained, and whether that is certain."""
-    uses = [use for use in uses if use.index < _SETTINGS_FROM.get(use.node.op_type, use.index + 1)]
-    if not uses:
-        return False, True
-    if tensor.name.rpartition(".")[2] in ("weight", "bias"):
-        return True, True
-    if any(use.index in _WEIGHT_INPUTS.get(use.node.op_type, ()) for use in uses):
-        return True, True
-    operators = {use.node.op_type for use in uses}
-    if from_torch and not torch_files.is_anonymous(tensor.name):
-        # A parameter or a buffer. Buffers mostly standardise the input.
-        return any(use.after_a_layer for use in uses) or not operators & {"Sub", "Div"}, False
-    if from_torch or not tensor.dims:
-        return False, not from_torch
-    trained = any(use.after_a_layer and use.node.op_type in _ARITHMETIC for use in uses)
-    return trained, trained and operators == {"Add"}
-
-
-def _uses(graph: onnx.GraphProto) -> dict[str, list[_Use]]:
-    """Where each stored tensor is put to work, looking through mere changes of layout."""
-    origins = {tensor.name: tensor.name for tensor in graph.initializer}
-    from_data, after_a_layer = {value.name for value in data_inputs(graph)}, set[str]()
-    uses: dict[str, list[_Use]] = {}
-    for node in all_nodes(graph):
-        if node.op_type in _MOVING and node.input[0] in origins:
-            origins[node.output[0]] = origins[node.input[0]]
-            continue
-        late = not after_a_layer.isdisjoint(node.input)
-        for index, name in enumerate(node.input):
-            if name in origins:
-                uses.setdefault(origins[name], []).append(_Use(node, index, late))
-        if not from_data.isdisjoint(node.input):
-            from_data.update(node.output)
-            if late or (node.op_type in _WEIGHT_INPUTS and not origins.keys().isdisjoint(node.input)):
-                after_a_layer.update(node.output)
-    return uses
+            from_data.update(node.outputs)
+            layers.append(read)
+    head: set[str] = set()
+    while layers and all(network.weights[name].rank < 2 for name in head):
+        head |= layers.pop()
+    return head

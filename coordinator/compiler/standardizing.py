@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from coordinator.compiler.graph import Shape
 from coordinator.compiler.model_file import all_nodes
-from coordinator.compiler.network import Signature
+from coordinator.compiler.signature import Signature
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
 
@@ -24,18 +24,23 @@ def standardize(
         not any(_STANDARDIZED in node.output for node in graph.node),
         "The model already standardises its input, from an earlier task. Remove `mean` and `scale`.",
     )
-    means = _per_feature("mean", 0 if mean is None else mean, signature.shape)
-    scales = _per_feature("scale", 1 if scale is None else scale, signature.shape)
+    port = signature.inputs[0]
+    require(
+        len(signature.inputs) == 1 and port.dtype == "float32",
+        "`mean` and `scale` need a model with one float32 input. Remove them, and scale inside the model.",
+    )
+    means = _per_feature("mean", 0 if mean is None else mean, port.example_shape)
+    scales = _per_feature("scale", 1 if scale is None else scale, port.example_shape)
     require(
         bool(scales.all()), "`scale` can't be 0, as features are divided by it. Use 1 for a constant one."
     )
     for node in all_nodes(graph):
-        node.input[:] = [_STANDARDIZED if name == signature.name else name for name in node.input]
+        node.input[:] = [_STANDARDIZED if name == port.name else name for name in node.input]
     # Constant nodes, unlike initialisers, are never taken for weights if the saved model is trained again.
     front = [
         onnx.helper.make_node("Constant", [], ["edgefed.mean"], value=onnx.numpy_helper.from_array(means)),
         onnx.helper.make_node("Constant", [], ["edgefed.scale"], value=onnx.numpy_helper.from_array(scales)),
-        onnx.helper.make_node("Sub", [signature.name, "edgefed.mean"], ["edgefed.centred"]),
+        onnx.helper.make_node("Sub", [port.name, "edgefed.mean"], ["edgefed.centred"]),
         onnx.helper.make_node("Div", ["edgefed.centred", "edgefed.scale"], [_STANDARDIZED]),
     ]
     for position, node in enumerate(front):

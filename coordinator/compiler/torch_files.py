@@ -12,10 +12,15 @@ import numpy as np
 import onnx
 
 from coordinator.compiler.model_file import node_label, tensor_content
-from coordinator.compiler.support import TRAINING_MODE
 from edge_agent.core.errors import EdgefedError
 
 EXACT_EXPORT = "To train exactly the module's parameters, export with dynamo=True, optimize=False."
+
+_FOLDED = (
+    "The exporter folded BatchNorm into the convolutions. They train as plain ones: nothing is normalised "
+    "and no statistics are kept, so a deep model needs a much lower learning rate. To keep BatchNorm, export "
+    "in training mode with dynamo=True, optimize=False."
+)
 
 KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
@@ -45,7 +50,6 @@ def declared_parameters(model: onnx.ModelProto) -> set[str] | None:
 def restore_parameters(model: onnx.ModelProto) -> list[str]:
     """Gives each merged parameter its own tensor again. Returns notes on those that are gone for good."""
     if _SIGNATURE in _metadata(model.graph.metadata_props):
-        _require_fixed_statistics(model.graph)
         _require_plain_folds(model.graph)
         return _restore_dynamo(model.graph)
     return _restore_traced(model.graph) if model.producer_name == "pytorch" else []
@@ -62,10 +66,10 @@ def _restore_traced(graph: onnx.GraphProto) -> list[str]:
             raise EdgefedError(
                 f"The file doesn't say whether {source.name!r} is shared or copied. {EXACT_EXPORT}"
             )
-        _copy_initializer(graph, source, node.output[0])
+        copy_initializer(graph, source, node.output[0])
         graph.node.remove(node)
     if any(name.startswith("onnx::Conv") for name in tensors):
-        return [f"The exporter folded BatchNorm into a convolution, and the two train as one. {EXACT_EXPORT}"]
+        return [_FOLDED]
     return []
 
 
@@ -83,7 +87,10 @@ def _restore_dynamo(graph: onnx.GraphProto) -> list[str]:
     present.update(tensor.name for tensor in graph.initializer)
     if not (gone := [name for name in parameters.values() if name not in present]):
         return []
-    return [
+    folded = "running_mean" in _metadata(graph.metadata_props)[_SIGNATURE] and any(
+        node.op_type != "BatchNormalization" and "batch_norm" in source_line(node) for node in graph.node
+    )
+    return [_FOLDED] * folded + [
         f"The file lacks the module's {', '.join(gone)}. Unless tied to other weights, they aren't trained: "
         f"the exporter drops biases that are zero and folds BatchNorm away. {EXACT_EXPORT}"
     ]
@@ -96,15 +103,8 @@ def _separate(graph: onnx.GraphProto, node: onnx.NodeProto, indices: list[int], 
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for index, name in zip(indices, names, strict=True):
         if name not in tensors:
-            _copy_initializer(graph, tensors[node.input[index]], name)
+            copy_initializer(graph, tensors[node.input[index]], name)
         node.input[index] = name
-
-
-def _require_fixed_statistics(graph: onnx.GraphProto) -> None:
-    """The exporter writes a BatchNorm that was in training mode as if it weren't."""
-    for node in graph.node:
-        if "batch_norm_legit_functional." in _metadata(node.metadata_props).get(_SOURCE_LINE, ""):
-            raise EdgefedError(f"The model can't be trained: {node_label(node)} {TRAINING_MODE}.")
 
 
 def _require_plain_folds(graph: onnx.GraphProto) -> None:
@@ -140,15 +140,21 @@ def _parameters_by_placeholder(graph: onnx.GraphProto) -> dict[str, str]:
     return dict(re.findall(r"^(\w+): PARAMETER target='([^']+)'", signature, re.MULTILINE))
 
 
+def source_line(node: onnx.NodeProto) -> str:
+    """The torch operation behind a node, if the file records it."""
+    return _metadata(node.metadata_props).get(_SOURCE_LINE, "")
+
+
 def _placeholders(node: onnx.NodeProto) -> list[str]:
     """What the torch operation behind this node was called with."""
-    return re.findall(r"%(\w+)", _metadata(node.metadata_props).get(_SOURCE_LINE, ""))
+    return re.findall(r"%(\w+)", source_line(node))
 
 
-def _copy_initializer(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> None:
-    copy = graph.initializer.add()
+def copy_initializer(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> onnx.TensorProto:
+    copy: onnx.TensorProto = graph.initializer.add()
     copy.CopyFrom(source)
     copy.name = name
+    return copy
 
 
 def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str]:

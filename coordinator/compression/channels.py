@@ -146,7 +146,7 @@ def channels_for(
     exact = [
         index
         for index, name in enumerate(plan.shapes)
-        if name in getattr(plan, "statistics", ()) or settings.name == "none" or small_model
+        if name in plan.statistics or settings.name == "none" or small_model
     ]
     rest = [index for index in sizes if index not in exact]
     channels: list[Channel] = [Exact([index], sizes[index]) for index in exact]

@@ -22,8 +22,7 @@ class Downlink:
     def __init__(self, plan: Plan, weights: Weights, *, exact: bool) -> None:
         exact = exact or sum(tensor.size for tensor in weights.values()) <= SMALL_MODEL
         self._exact = [
-            exact or name in getattr(plan, "statistics", ()) or tensor.size < BLOCK
-            for name, tensor in weights.items()
+            exact or name in plan.statistics or tensor.size < BLOCK for name, tensor in weights.items()
         ]
         self._steps: deque[tuple[Step, Parcel]] = deque(maxlen=KEPT_STEPS)
         self._weights = weights

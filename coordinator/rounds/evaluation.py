@@ -9,6 +9,7 @@ from coordinator.store.tables import EvaluationRow
 from coordinator.task import Task
 from edge_agent.core.privacy import learning
 from edge_agent.core.randomness import Entropy
+from edge_agent.core.scoring import has_accuracy
 from edge_agent.core.segments import EvaluationSums
 
 
@@ -18,7 +19,7 @@ def evaluate(sums: Sums, task: Task, entropy: Entropy) -> Script[EvaluationRow]:
         if sums.terms.noise
         else _exactly(sums)
     )
-    if task.model.loss == "mse":
+    if not has_accuracy(task.model.loss):
         row.accuracy = row.accuracy_spread = None
     return row
 

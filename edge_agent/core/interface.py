@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.errors import EdgefedError
@@ -75,6 +76,7 @@ class Interface:
 
     def scoring(self, loss: Loss) -> Scoring:
         """Raises EdgefedError unless rows of data can be fed to the model and scored with this loss."""
+        require(loss != "model", "A model that outputs its own loss can't be gated. Use --no-gate.")
         joined_shape(self.inputs)
         output = self.outputs[0]
         for port in self.inputs:
@@ -94,6 +96,16 @@ def joined_shape(inputs: Sequence[Port]) -> tuple[int, ...]:
     if len(shapes) == 1:
         return shapes[0]
     return (len(shapes), *shapes[0]) if len(set(shapes)) == 1 else (sum(map(prod, shapes)),)
+
+
+def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Each example's parts end to end, in one flat row."""
+    return np.concatenate([np.reshape(part, (len(part), prod(part.shape[1:]))) for part in parts], axis=1)
+
+
+def feed_for(inputs: Sequence[Port], rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Joined rows as the model's own graph takes them."""
+    return {port.name: np.ascontiguousarray(part, port.dtype) for port, part in split_rows(inputs, rows)}
 
 
 def split_rows(inputs: Sequence[Port], rows: NDArray[Any]) -> Iterator[tuple[Port, NDArray[Any]]]:

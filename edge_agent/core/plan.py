@@ -1,15 +1,15 @@
 """A compiled model: everything that a device needs to train it, except the trainable values."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.errors import BadMessage, EdgefedError
-from edge_agent.core.interface import Port
+from edge_agent.core.interface import Port, joined_shape
 from edge_agent.core.records import pack, unpack
 from edge_agent.core.scoring import Loss as Loss
 from edge_agent.core.scoring import Scoring
@@ -18,30 +18,31 @@ FORMAT_VERSION = 1
 
 # How much of a dataset a trainer converts at a time.
 SLICE_BYTES = 1 << 18
+# How much of what a frozen backbone makes of a dataset a trainer keeps.
+KEPT_FEATURE_BYTES = 32 << 20
 
 Weights = dict[str, NDArray[np.float32]]
+
+Shape = tuple[int, ...]
+# Which weights a step updates.
+Turn = Literal["all", "shared", "local"]
 
 # The names by which a plan's graphs are fed and read.
 FEATURES = "features"
 TARGETS = "targets"
-ROW_WEIGHTS = "row_weights"
+TARGET_WEIGHTS = "target_weights"
+ROW_SHARES = "row_shares"
 LEARNING_RATE = "learning_rate"
-ROW_LOSSES = "row_losses"
+LOSS = "loss"
 SCORES = "scores"
 OUTPUT = "output"
 
-
-def state_name(index: int) -> str:
-    return f"state_{index}"
-
-
-def next_state_name(index: int) -> str:
-    return f"next_state_{index}"
+Series = Literal["state", "next_state", "gradient", "anchor", "correction", "coins", "constant"]
+Item = TypeVar("Item")
 
 
-def targets_type(loss: Loss, rows: int, outputs: int) -> tuple[tuple[int, int], str]:
-    """The shape and dtype of a batch's targets: a class for each row, or a number for each output."""
-    return ((rows, 1), "int64") if loss == "cross_entropy" else ((rows, outputs), "float32")
+def numbered(series: Series, items: Iterable[Item]) -> dict[str, Item]:
+    return {f"{series}_{index}": item for index, item in enumerate(items)}
 
 
 def require_shapes(weights: Mapping[str, NDArray[Any]], shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -63,25 +64,99 @@ class _Envelope:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Two ONNX graphs for batches of exactly `batch_size` rows.
+class LocalTerms:
+    """What a strategy adds to each gradient: `pull * (weight - anchor)`, and a correction if `corrected`.
 
-    The state is the weights in the order of `shapes`, then the optimiser's tensors. `step_graph` takes a
-    batch and the state to the next state. `forward_graph` takes a batch and the weights to the output.
+    With `in_turns`, a fit can update only the shared weights or only the local ones.
     """
 
-    shapes: dict[str, tuple[int, ...]]
-    optimizer_shapes: tuple[tuple[int, ...], ...]
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
-    loss: Loss
-    batch_size: int
-    memory_bytes: int
-    step_graph: bytes
-    forward_graph: bytes
+    pull: float = 0.0
+    corrected: bool = False
+    in_turns: bool = False
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: str
+    shape: Shape
+    content: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        shapes = [(self.batch_size,), self.input_shape, self.output_shape, *self.state_shapes]
+        kind = np.dtype(self.dtype)
+        if kind.kind not in "biuf" or len(self.content) != kind.itemsize * prod(self.shape):
+            raise EdgefedError("A plan's tensor must hold numbers that fill its shape.")
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Tensor":
+        return cls(array.dtype.name, array.shape, array.tobytes())
+
+    def array(self) -> NDArray[Any]:
+        return np.frombuffer(self.content, self.dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Coins:
+    """Flips that a dropout needs afresh for each step. Each is 1 with this chance, and else 0."""
+
+    shape: Shape
+    chance: float
+
+
+@dataclass(frozen=True)
+class Slicing:
+    """A step in less memory: `graph` gives the gradient of `rows` rows, and an update applies their sum."""
+
+    rows: int
+    memory_bytes: int
+    graph: bytes
+    update_graphs: dict[Turn, bytes]
+    coins: tuple[Coins, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The frozen front of a model. Its outputs for an example, end to end, are `width` features."""
+
+    graph: bytes
+    rows: int
+    width: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """ONNX graphs for batches of exactly `batch_size` rows.
+
+    The state is the tensors of `shapes`, then the local ones, then the optimiser's. A step graph takes a
+    batch and the state to the next state. `forward_graph` takes a batch and the state to the output.
+    """
+
+    shapes: dict[str, Shape]
+    """The tensors that travel: trained ones, and `statistics`, which are measured."""
+    statistics: tuple[str, ...] = ()
+    local_values: dict[str, Tensor] = field(default_factory=dict)
+    """What the tensors that stay on the device start from."""
+    optimizer_shapes: tuple[Shape, ...] = ()
+    updated_in_place: tuple[int, ...] = ()
+    """The places in the state of tables of which a step rewrites a few rows, once it has read them."""
+    constants: tuple[Tensor, ...] = ()
+    """The large ones, such as frozen weights, which the graphs share."""
+    inputs: tuple[Port, ...]
+    index_limits: dict[str, int] = field(default_factory=dict)
+    """For each input that picks rows of a table, how many rows there are."""
+    output_shape: Shape
+    scoring: Scoring
+    terms: LocalTerms = LocalTerms()
+    batch_size: int
+    memory_bytes: int
+    step_graphs: dict[Turn, bytes]
+    coins: tuple[Coins, ...] = ()
+    forward_graph: bytes
+    slicing: Slicing | None = None
+    backbone: Backbone | None = None
+
+    def __post_init__(self) -> None:
+        rows = [self.batch_size, *(part.rows for part in (self.slicing, self.backbone) if part)]
+        shapes = [rows, self.input_shape, self.feature_shape, self.output_shape, *self.state_shapes]
         if not self.shapes or any(size < 1 for shape in shapes for size in shape):
             raise EdgefedError("A plan needs weights, and sizes of at least 1.")
 
@@ -90,23 +165,34 @@ class Plan:
 
     @property
     def parameters(self) -> int:
+        """How many values travel."""
         return sum(prod(shape) for shape in self.shapes.values())
 
     @property
-    def inputs(self) -> tuple[Port, ...]:
-        return (Port(FEATURES, "float32", (None, *self.input_shape)),)
+    def local_shapes(self) -> dict[str, Shape]:
+        return {name: tensor.shape for name, tensor in self.local_values.items()}
 
     @property
-    def scoring(self) -> Scoring:
-        return Scoring.of(self.loss, self.output_shape)
+    def state_shapes(self) -> list[Shape]:
+        return [*self.shapes.values(), *self.local_shapes.values(), *self.optimizer_shapes]
 
     @property
-    def state_shapes(self) -> list[tuple[int, ...]]:
-        return [*self.shapes.values(), *self.optimizer_shapes]
+    def input_shape(self) -> Shape:
+        """Of one example, with several inputs joined."""
+        return joined_shape(self.inputs)
 
     @property
-    def targets_type(self) -> tuple[tuple[int, int], str]:
-        return targets_type(self.loss, self.batch_size, prod(self.output_shape))
+    def feature_shape(self) -> Shape:
+        """Of one example as the graphs take it."""
+        return (self.backbone.width,) if self.backbone else self.input_shape
+
+    @property
+    def loss(self) -> Loss:
+        return self.scoring.loss
+
+    @property
+    def least_memory_bytes(self) -> int:
+        return self.slicing.memory_bytes if self.slicing else self.memory_bytes
 
     def to_bytes(self) -> bytes:
         return pack(_Envelope(FORMAT_VERSION, pack(self)))

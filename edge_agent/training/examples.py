@@ -1,6 +1,6 @@
 """Local arrays, checked against a model and converted a bounded slice at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -9,20 +9,30 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core.data_spec import reshapes
 from edge_agent.core.errors import Reason, SitOut
-from edge_agent.core.interface import Port, joined_shape
-from edge_agent.core.plan import SLICE_BYTES
-from edge_agent.core.scoring import Scoring
+from edge_agent.core.interface import Port, join_rows, joined_shape, split_rows
+from edge_agent.core.plan import SLICE_BYTES, Shape
+from edge_agent.core.scoring import Scoring, has_accuracy
 
 Rows = slice | NDArray[np.int64]
-Shape = tuple[int, ...]
+Inputs = ArrayLike | Mapping[str, ArrayLike]
+
+# Examples pass through float32, which holds every whole number up to this.
+_LARGEST_WHOLE = 1 << 24
 
 
 class Features:
-    """`x` may be memory-mapped, or stand for overlapping windows, so it is never copied whole."""
+    """`x` may be memory-mapped, or stand for overlapping windows, so it is never copied whole.
 
-    def __init__(self, inputs: Sequence[Port], x: ArrayLike) -> None:
-        self._shape = joined_shape(inputs)
-        self._x = _numbers(x, "x", Reason.WRONG_SHAPE)
+    Several inputs come joined in one array, or as a mapping from each one's name to its array.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Port], x: Inputs, limits: Mapping[str, int] | None = None, *, width: int = 0
+    ) -> None:
+        """`width` is how many numbers a row will become, if that is more than it has."""
+        self._inputs, self._limits, self._shape = inputs, limits or {}, joined_shape(inputs)
+        self._width = max(width, prod(self._shape))
+        self._x = _joined(inputs, x) if isinstance(x, Mapping) else _numbers(x, "x", Reason.WRONG_SHAPE)
         if len(self._x) == 0:
             raise SitOut(Reason.NO_ROWS, "The data has no rows.")
         _require_shape(self._x, self._shape, "x")
@@ -35,7 +45,7 @@ class Features:
 
     def slices(self, batch_size: int = 1) -> Iterator[slice]:
         """Each is a whole number of batches, except perhaps the last."""
-        rows = max(1, SLICE_BYTES // (4 * batch_size * prod(self._shape))) * batch_size
+        rows = max(1, SLICE_BYTES // (4 * batch_size * self._width)) * batch_size
         return (slice(start, start + rows) for start in range(0, len(self), rows))
 
     def check(self, rows: slice) -> None:
@@ -44,12 +54,30 @@ class Features:
                 Reason.DATA_NOT_FINITE,
                 f"x[{row}] holds NaN, infinity or a number too big for float32. Remove or fill that row.",
             )
+        if not all(port.dtype.startswith("float") for port in self._inputs):
+            for port, values in split_rows(self._inputs, self[rows]):
+                self._check_whole(port, values, rows)
+
+    def _check_whole(self, port: Port, values: NDArray[Any], rows: slice) -> None:
+        if port.dtype.startswith("float"):
+            return
+        low, high = (0, 1) if port.dtype == "bool" else (np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
+        low, high = max(low, 1 - _LARGEST_WHOLE), min(high, _LARGEST_WHOLE - 1)
+        if port.name in self._limits:
+            low, high = 0, min(high, self._limits[port.name] - 1)
+        valid = (values >= low) & (values <= high) & (values == np.floor(values))
+        if (row := _first_failure(valid, rows)) is not None:
+            raise SitOut(
+                Reason.WRONG_SHAPE,
+                f"x[{row}] doesn't fit the model's {port.name!r}, which takes whole numbers from {low:,} to "
+                f"{high:,}. Encode the data as the model expects.",
+            )
 
 
 class Targets:
-    def __init__(self, scoring: Scoring, y: ArrayLike, count: int) -> None:
+    def __init__(self, scoring: Scoring, y: ArrayLike | None, count: int) -> None:
         self._scoring = scoring
-        self._y = _numbers(y, "y", Reason.BAD_LABELS)
+        self._y = _numbers(y, "y", Reason.BAD_LABELS) if scoring.takes_targets else np.zeros(count)
         if len(self._y) != count:
             raise SitOut(Reason.WRONG_SHAPE, f"x has {count} rows and y has {len(self._y)}. They must match.")
         _require_shape(self._y, scoring.target_shape, "y")
@@ -62,32 +90,44 @@ class Targets:
         y = self[rows]
         if (row := _first_failure(np.isfinite(y), rows)) is not None:
             raise SitOut(Reason.DATA_NOT_FINITE, f"y[{row}] holds NaN or infinity. Remove that row.")
-        if self._scoring.loss == "mse":
+        if not has_accuracy(self._scoring.loss):
             return
         if self._scoring.loss == "cross_entropy":
             last = self._scoring.classes - 1
             valid, wanted = (y >= 0) & (y <= last) & (y % 1 == 0), f"whole numbers from 0 to {last}"
         else:
             valid, wanted = (y >= 0) & (y <= 1), "between 0 and 1"
+        valid |= ~self._scoring.counted(y)
         if (row := _first_failure(valid, rows)) is not None:
-            raise SitOut(Reason.BAD_LABELS, f"y[{row}] is {self._y[row]}, but labels must be {wanted}.")
+            found = f"{'is' if y.shape[1] == 1 else 'holds'} {y[~valid][0]}"
+            raise SitOut(Reason.BAD_LABELS, f"y[{row}] {found}, but labels must be {wanted}.")
 
 
-def checked_examples(
-    inputs: Sequence[Port], scoring: Scoring, x: ArrayLike, y: ArrayLike, checkpoint: Callable[[], None]
-) -> tuple[Features, Targets]:
+def checked_targets(
+    features: Features, scoring: Scoring, y: ArrayLike | None, checkpoint: Callable[[], None]
+) -> Targets:
     """Checks every row first, so that bad data costs no training and changes no weight."""
-    features = Features(inputs, x)
     targets = Targets(scoring, y, len(features))
     for rows in features.slices():
         checkpoint()
         features.check(rows)
         targets.check(rows)
-    return features, targets
+    return targets
 
 
 def carry_on() -> None:
     """The checkpoint of work that nothing interrupts."""
+
+
+def _joined(inputs: Sequence[Port], x: Mapping[str, ArrayLike]) -> NDArray[Any]:
+    if set(x) != {port.name for port in inputs}:
+        raise SitOut(Reason.WRONG_SHAPE, f"x must hold {', '.join(port.name for port in inputs)}.")
+    parts = [_numbers(x[port.name], port.name, Reason.WRONG_SHAPE) for port in inputs]
+    for port, part in zip(inputs, parts, strict=True):
+        _require_shape(part, port.example_shape, port.name)
+        if len(part) != len(parts[0]):
+            raise SitOut(Reason.WRONG_SHAPE, "The arrays of x must have the same number of rows.")
+    return join_rows(parts).reshape(-1, *joined_shape(inputs))
 
 
 def _numbers(values: Any, name: str, reason: Reason) -> NDArray[Any]:

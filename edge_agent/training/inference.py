@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
-from edge_agent.core.interface import Interface, Port, split_rows
+from edge_agent.core.interface import Interface, Port, feed_for
 from edge_agent.core.scoring import Evaluation, Loss, Tally
-from edge_agent.training.examples import Features, carry_on, checked_examples
+from edge_agent.training.examples import Features, carry_on, checked_targets
 from edge_agent.training.runtime import Session
 
 # Few enough that a large model's activations stay small, and that pauses come soon.
@@ -51,7 +51,8 @@ class InferenceModel:
         except EdgefedError as error:
             raise SitOut(Reason.BAD_PLAN, str(error)) from error
         checkpoint = checkpoint or carry_on
-        features, targets = checked_examples(self.interface.inputs, scoring, x, y, checkpoint)
+        features = Features(self.interface.inputs, x)
+        targets = checked_targets(features, scoring, y, checkpoint)
         tally = Tally(scoring, self.interface.ending)
         for rows, output in self._outputs(features, checkpoint):
             _require_match(self.interface.outputs[0], output, rows_may_differ=True)
@@ -69,7 +70,7 @@ class InferenceModel:
             count = len(batch)
             # Two rows at least, since a bare Squeeze would take the batch's axis from one.
             filled = batch[np.arange(fixed or max(count, 2)) % count]
-            feed = {port.name: _as(port, part) for port, part in split_rows(self.interface.inputs, filled)}
+            feed = feed_for(self.interface.inputs, filled)
             output = self._session.run(feed, [self.interface.outputs[0].name])[0]
             if np.shape(output)[:1] != (len(filled),):
                 raise SitOut(Reason.BAD_PLAN, "The model doesn't give a row of output for each example.")
@@ -80,10 +81,6 @@ class InferenceModel:
         feed = {port.name: _made_up(port, rows, size) for port in self.interface.inputs}
         for port, output in zip(ports, self._session.run(feed, [port.name for port in ports]), strict=True):
             _require_match(port, output)
-
-
-def _as(port: Port, values: NDArray[Any]) -> NDArray[Any]:
-    return np.ascontiguousarray(values, port.dtype)
 
 
 def _made_up(port: Port, rows: int, size: int) -> NDArray[Any]:

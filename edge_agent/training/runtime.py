@@ -49,6 +49,11 @@ class Session:
             return list(self._session.run(outputs, dict(inputs)))
 
     def bind(self, inputs: Arrays, outputs: Arrays) -> "BoundCall":
+        """Takes from each mapping what the graph has a place for."""
+        taken, given = self._session.get_inputs(), self._session.get_outputs()
+        with _blaming_the_graph():
+            inputs = {port.name: inputs[port.name] for port in taken}
+            outputs = {port.name: outputs[port.name] for port in given}
         return BoundCall(self._session, inputs, outputs)
 
 

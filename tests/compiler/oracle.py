@@ -17,6 +17,7 @@ LOSSES = {
     "binary_cross_entropy": nn.functional.binary_cross_entropy_with_logits,
     "mse": nn.functional.mse_loss,
 }
+OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
 class Custom(nn.Module):
@@ -62,37 +63,48 @@ def run_model(model, x):
 
 
 def random_examples(plan, rows):
-    random = np.random.default_rng(1)
-    x = random.normal(size=(rows, *plan.input_shape)).astype(np.float32)
+    random, shape = np.random.default_rng(1), (rows, *plan.input_shape)
+    limit = min(plan.index_limits.values(), default=None)
+    x = random.integers(limit, size=shape) if limit else random.normal(size=shape).astype(np.float32)
     if plan.loss == "cross_entropy":
-        return x, random.integers(plan.output_shape[0], size=rows)
+        return x, random.integers(plan.scoring.classes, size=(rows, *plan.scoring.target_shape))
     return x, random.random((rows, *plan.output_shape), np.float32)
 
 
-def train_in_torch(module, plan, x, y, *, epochs=1, **optimizer):
+def train_in_torch(module, plan, x, y, *, epochs=1, optimizer="sgd", max_gradient_norm=None, **options):
     """Returns a trained copy, and its mean loss."""
     module, total = copy.deepcopy(module), 0.0
-    sgd = torch.optim.SGD(module.parameters(), **optimizer)
+    rule = OPTIMIZERS[optimizer](module.parameters(), **options)
     batches = list(zip(*(torch.from_numpy(array).split(plan.batch_size) for array in (x, y)), strict=True))
     for features, targets in batches * epochs:
-        sgd.zero_grad()
-        loss = LOSSES[plan.loss](module(features), targets)
+        rule.zero_grad()
+        output = module(features)
+        loss = LOSSES[plan.loss](output.mT if (output.ndim, targets.ndim) == (3, 2) else output, targets)
         loss.backward()
-        sgd.step()
+        if max_gradient_norm:
+            nn.utils.clip_grad_norm_(module.parameters(), max_gradient_norm)
+        rule.step()
         total += loss.item() * len(features)
     return module, total / (len(x) * epochs)
 
 
-def assert_trains_as_torch(compiled, module, *, steps=12, **optimizer):
+def assert_same_weights(trainer, module):
+    state = module.state_dict()
+    for name, value in (trainer.weights() | trainer.local_weights()).items():
+        np.testing.assert_allclose(value, state[name], atol=1e-4, err_msg=name)
+
+
+def assert_trains_as_torch(compiled, module, *, steps=12, lr=0.05, **optimizer):
     """The last batch is short. Weights that the exporter renamed are compared through the predictions."""
     x, y = random_examples(compiled.plan, steps * compiled.plan.batch_size - compiled.plan.batch_size // 2)
     trainer = trainer_for(compiled)
-    loss = trainer.fit(x, y, learning_rate=0.05, shuffle=False)
-    expected, expected_loss = train_in_torch(module, compiled.plan, x, y, lr=0.05, **optimizer)
+    loss = trainer.fit(x, y, learning_rate=lr, shuffle=False)
+    expected, expected_loss = train_in_torch(module, compiled.plan, x, y, lr=lr, **optimizer)
     np.testing.assert_allclose(loss, expected_loss, rtol=1e-4)
-    np.testing.assert_allclose(trainer.predict(x), expected(torch.from_numpy(x)).detach(), atol=1e-4)
-    assert compiled.plan.parameters == sum(p.numel() for p in module.parameters() if p.requires_grad)
-    weights = trainer.weights()
-    for name, parameter in expected.named_parameters():
-        if name in weights:
-            np.testing.assert_allclose(weights[name], parameter.detach(), atol=1e-4, err_msg=name)
+    np.testing.assert_allclose(trainer.predict(x), expected.eval()(torch.from_numpy(x)).detach(), atol=1e-4)
+    weights, state = trainer.weights() | trainer.local_weights(), expected.state_dict()
+    trained = sum(value.size for name, value in weights.items() if "running_" not in name)
+    assert trained == sum(p.numel() for p in module.parameters() if p.requires_grad)
+    for name in weights.keys() & state.keys():
+        np.testing.assert_allclose(weights[name], state[name], atol=1e-4, err_msg=name)
+    return trainer

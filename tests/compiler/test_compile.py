@@ -56,12 +56,12 @@ def test_bad_options(options, message):
         (model("y = Relu(x)"), "nothing to train"),
         (model("y = Gemm(x, w, b)", b=[0, np.nan, 0]), "'b' holds NaN"),
         (
-            model("y = Gemm(x, w, z)", "(float[n, 3] x, float[3] z) => (float[n, 3] y)"),
-            "one input, and has x, z",
+            model("y = Gemm(x, w, z)", "(float[4, 3] x, float[3] z) => (float[n, 3] y)"),
+            "differ in their first axis",
         ),
         (model("y = MatMul(x, w)", "(float[n, t, 3] x) => (float[n, t, 3] y)"), "Axis 1"),
         (model("y = MatMul(x, w)", "(float[3] x) => (float[3] y)"), "no batch axis"),
-        (model("y = Identity(x)", "(double[n, 3] x) => (double[n, 3] y)"), "input is double"),
+        (model("y = Identity(x)", "(double[n, 3] x) => (double[n, 3] y)"), "'x' is float64"),
         (model("h = MatMul(x, w) y = Softmax<axis=0>(h)"), "rest of its batch"),
         (model("h = MatMul(x, w) y = ReduceSum(h)"), "a row for each example"),
         (model("h = MatMul(x, w) y = Pow(x, h)"), "no gradient rule for its input 'h'"),
@@ -100,17 +100,6 @@ def test_unsupported_nodes_are_listed_all_at_once_and_only_after_a_weight():
         "  second (vendor.Magic) is not a standard ONNX operator.",
         "  y (Pad) has no gradient rule for mode='reflect'.",
     ]
-
-
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(3)])
-@pytest.mark.parametrize("route", ["traced", "dynamo", "module"])
-def test_layers_in_training_mode_are_refused(tmp_path, layer, route):
-    module = source = nn.Sequential(layer, nn.Linear(3, 3))
-    if route == "traced":
-        source = export(module, (3,), tmp_path / "m.onnx", training=torch.onnx.TrainingMode.TRAINING)
-    if route == "dynamo":
-        source = export(module, (3,), tmp_path / "m.onnx", dynamo=True, optimize=False)
-    assert ".eval()" in refusal(source, example=torch.zeros(2, 3))
 
 
 def test_a_module_whose_gradient_onnx_cannot_express_is_refused():

@@ -7,12 +7,11 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from coordinator.compiler.emitter import emit
 from coordinator.compiler.gradients import RULES, backpropagate
 from coordinator.compiler.graph import IR_VERSION, OPSET, Value, constant
 from coordinator.compiler.lowering import LOWERINGS
-from coordinator.compiler.passes import optimize
 from coordinator.compiler.reader import read_graph
+from coordinator.compiler.running import evaluate
 from edge_agent.training.runtime import Session
 
 HANDLERS = [*RULES.items(), *LOWERINGS.items()]
@@ -137,8 +136,8 @@ def test_gradient_matches_finite_differences(operator, example):
     output = read_graph(model.graph, values)[-1]
     seed = random.normal(size=output.shape).astype(np.float32)
     gradients = backpropagate(output, constant(seed), list(values.values()))
-    results = optimize([output, *(gradients[value] for value in values.values())])
-    forward, *found = Session(emit(values, {f"y{i}": value for i, value in enumerate(results)})).run(arrays)
+    results = [output, *(gradients[value] for value in values.values())]
+    forward, *found = evaluate(results, {values[name]: array for name, array in arrays.items()})
 
     original = Session(model.SerializeToString())
     np.testing.assert_allclose(forward, original.run(arrays)[-1], atol=1e-5)

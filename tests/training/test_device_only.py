@@ -10,32 +10,34 @@ import numpy as np
 import pytest
 
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
+from edge_agent.core.interface import Port
 from edge_agent.core.plan import Plan, pack_plan_file
+from edge_agent.core.scoring import Scoring
 from edge_agent.training.trainer import Trainer
 from edge_agent.training.vetting import vet_graph
 from tests.training.wire import field, model, nested, varint
 
-FORWARD = ["scores Gemm features state_0", "errors Sub scores targets", "row_losses Mul errors errors"]
+FORWARD = ["scores Gemm features state_0"]
 BACKWARD = [
-    "slopes Add errors errors",
-    "weighted Mul slopes row_weights",
+    "errors Sub scores targets",
+    "shares Mul errors target_weights",
+    "loss Gemm errors shares transA=1",
+    "weighted Add shares shares",
     "gradient Gemm features weighted transA=1",
     "step Mul gradient learning_rate",
     "next_state_0 Sub state_0 step",
 ]
 INPUTS = ["features", "targets", "state_0"]
+STEP = model(FORWARD + BACKWARD, [*INPUTS, "target_weights", "learning_rate"], ["loss", "next_state_0"])
 REGRESSION = Plan(
     shapes={"w": (3, 1)},
-    optimizer_shapes=(),
-    input_shape=(3,),
+    inputs=(Port("x", "float32", (None, 3)),),
     output_shape=(1,),
-    loss="mse",
+    scoring=Scoring("mse", (1,)),
     batch_size=4,
     memory_bytes=0,
-    step_graph=model(
-        FORWARD + BACKWARD, [*INPUTS, "row_weights", "learning_rate"], ["row_losses", "next_state_0"]
-    ),
-    forward_graph=model([*FORWARD, "output Identity scores"], INPUTS, ["output", "scores", "row_losses"]),
+    step_graphs={"all": STEP},
+    forward_graph=model([*FORWARD, "output Identity scores"], INPUTS, ["output", "scores"]),
 )
 
 
@@ -99,7 +101,11 @@ def test_a_missing_or_damaged_plan_file_is_named(plan_file):
 
 @pytest.mark.parametrize(
     "change",
-    [{"step_graph": b""}, {"step_graph": model(["y Affine x"], ["x"], ["y"])}, {"shapes": {"w": (2, 1)}}],
+    [
+        {"step_graphs": {"all": b""}},
+        {"step_graphs": {"all": model(["y Affine x"], ["x"], ["y"])}},
+        {"shapes": {"w": (2, 1)}},
+    ],
     ids=["empty", "non-standard", "inconsistent"],
 )
 def test_a_plan_that_does_not_run_sits_out(change):
@@ -116,7 +122,7 @@ def test_a_plan_that_does_not_run_sits_out(change):
 @pytest.mark.parametrize(
     "graph",
     [
-        REGRESSION.step_graph[:-1],
+        STEP[:-1],
         b"\xff" * 11,
         b"\x0b",
         varint(1 << 32 | 58) + b"\0",
@@ -132,4 +138,4 @@ def test_a_malformed_graph_is_refused(graph):
 def test_a_second_graph_field_is_vetted_too():
     """Protobuf merges a repeated message into the first."""
     with pytest.raises(SitOut, match="domain"):
-        vet_graph(REGRESSION.step_graph + nested([7, 1], field(7, "com.microsoft")))
+        vet_graph(STEP + nested([7, 1], field(7, "com.microsoft")))

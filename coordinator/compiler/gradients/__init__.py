@@ -1,10 +1,12 @@
 """The table of gradient rules, and the backward pass that applies it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from coordinator.compiler.gradients import convolution, elementwise, linear, movement, pooling, reduction
-from coordinator.compiler.gradients.rule import Rule
-from coordinator.compiler.graph import FLOAT, Value, nodes_in_order
+from coordinator.compiler.gradients.rule import OWN_GRADIENT, Rule, unhandled
+from coordinator.compiler.gradients.summing import add_up
+from coordinator.compiler.graph import FLOAT, Node, ShapeError, Value, concat, nodes_in_order, zeros
 
 RULES: dict[str, Rule] = {
     operator: rule
@@ -15,25 +17,51 @@ RULES: dict[str, Rule] = {
 
 def backpropagate(output: Value, seed: Value, weights: Sequence[Value]) -> dict[Value, Value]:
     """The gradient of each weight that affects `output`, given `seed`, the gradient of `output`."""
-    nodes = nodes_in_order([output])
-    varying = set(weights)
+    nodes, varying = nodes_in_order([output]), set(weights)
     for node in nodes:
-        if varying.intersection(node.inputs):
+        if not varying.isdisjoint(_sources(node)):
             varying.update(value for value in node.outputs if value.dtype == FLOAT)
-    gradients = {output: seed} if output in varying else {}
+    shares = defaultdict(list, {output: [seed]} if output in varying else {})
     for node in reversed(nodes):
-        for index, value in enumerate(node.inputs):
-            if value in varying and node.output in gradients:
-                share = RULES[node.operator].gradient(node, gradients[node.output], index)
+        if gradients := {value: add_up(shares.pop(value)) for value in node.outputs if value in shares}:
+            for value, share in _shares(node, _upstream(node, gradients), varying):
                 assert share.shape == value.shape, f"{node.operator} gave a gradient of the wrong shape"
-                gradients[value] = gradients[value] + share if value in gradients else share
-    return {weight: gradients[weight] for weight in weights if weight in gradients}
+                shares[value].append(share)
+    return {weight: add_up(shares[weight]) for weight in weights if weight in shares}
 
 
 def reached_weights(output: Value, weights: Sequence[Value]) -> set[Value]:
-    """Those that `backpropagate` gives a gradient."""
+    """Those that affect `output` by way of float32 values alone."""
     reached = {output}
     for node in reversed(nodes_in_order([output])):
         if reached.intersection(node.outputs):
             reached.update(value for value in node.inputs if value.dtype == FLOAT)
     return reached.intersection(weights)
+
+
+def _sources(node: Node) -> Sequence[Value]:
+    return node.inputs[1 : 1 + node.get("_sources")] if node.operator == OWN_GRADIENT else node.inputs
+
+
+def _upstream(node: Node, gradients: Mapping[Value, Value]) -> Value:
+    if node.operator == "Split":
+        return concat([gradients.get(v) or zeros(v.shape) for v in node.outputs], node.get("axis", 0))
+    if list(gradients) != [node.output]:
+        raise ShapeError(f"only the first output of {node.operator} has a rule")
+    return gradients[node.output]
+
+
+def _shares(node: Node, upstream: Value, varying: set[Value]) -> Iterator[tuple[Value, Value]]:
+    sources = _sources(node)
+    for index, value in enumerate(sources):
+        if value not in varying:
+            continue
+        if node.operator == OWN_GRADIENT:
+            yield value, node.get("_gradient")(upstream, index, *node.inputs[1 + len(sources) :])
+            continue
+        rule = RULES.get(node.operator)
+        if not rule or unhandled(node.attributes, rule.attributes) or index >= (rule.inputs or len(sources)):
+            raise ShapeError(
+                f"{node.operator} has no rule for its input {index}, with {dict(node.attributes)}"
+            )
+        yield value, rule.gradient(node, upstream, index)

@@ -56,6 +56,7 @@ RULES = {
     "Reshape": Rule(lambda node, upstream, _: reshape(upstream, node.inputs[0].shape), {"allowzero": ANY}),
     "Expand": Rule(lambda node, upstream, _: unbroadcast(upstream, node.inputs[0].shape)),
     "Transpose": Rule(_transpose, {"perm": ANY}),
+    "Split": Rule(lambda node, upstream, _: upstream, {"axis": ANY, "num_outputs": ANY}),
     "Concat": Rule(_concat, {"axis": ANY}, inputs=None),
     "Gather": Rule(_gather, {"axis": ANY}),
     "Slice": Rule(_slice),

@@ -2,12 +2,28 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from coordinator.compiler.graph import Node, Shape, Value, apply, expand, integers, reshape
+import numpy as np
+
+from coordinator.compiler.graph import (
+    Node,
+    Shape,
+    Value,
+    apply,
+    constant,
+    expand,
+    integers,
+    make_node,
+    reshape,
+    zeros,
+)
 
 # For each attribute that is handled: the values that are, or ANY. Every other attribute is refused.
 Attributes = Mapping[str, Collection[object] | None]
 ANY = None
+
+OWN_GRADIENT = "_OwnGradient"
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,32 @@ class Rule:
     inputs: int | None = 1
 
 
+def unhandled(given: Mapping[str, Any], handled: Attributes) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in given.items()
+        if not name.startswith("_")
+        and (allowed := handled.get(name, ())) is not None
+        and value not in allowed
+    }
+
+
+def with_gradient(
+    result: Value, gradient: Callable[..., Value], sources: Sequence[Value], saved: Sequence[Value] = ()
+) -> Value:
+    """`result`, whose gradient goes straight to `sources`, as `gradient(upstream, index, *saved)`."""
+    attributes = {"_gradient": gradient, "_sources": len(sources)}
+    return make_node(OWN_GRADIENT, [result, *sources, *saved], attributes, [result]).output
+
+
+def without_gradient(value: Value) -> Value:
+    return with_gradient(value, _never, [])
+
+
+def _never(upstream: Value, index: int) -> Value:
+    raise AssertionError
+
+
 def unbroadcast(gradient: Value, shape: Shape) -> Value:
     """Sums over the axes along which a value of `shape` was broadcast."""
     padded = (1,) * (gradient.rank - len(shape)) + shape
@@ -31,9 +73,11 @@ def unbroadcast(gradient: Value, shape: Shape) -> Value:
     return reshape(gradient, shape)
 
 
-def zeros(shape: Shape) -> Value:
-    # Filled on the device, so that the plan stays small.
-    return apply("ConstantOfShape", integers(shape))
+def column_sums(matrix: Value) -> Value:
+    """One row. A product with ones is quicker than ReduceSum."""
+    if matrix.shape[0] == 1:
+        return matrix
+    return apply("Gemm", constant(np.ones((1, matrix.shape[0]), np.float32)), matrix)
 
 
 def scatter_add(shape: Shape, positions: Value, updates: Value, axis: int) -> Value:

@@ -1,0 +1,68 @@
+"""Normalisation layers, each with its whole gradient in a few passes over the activations."""
+
+from coordinator.compiler.forms.layout import by_example, by_position, for_each_example
+from coordinator.compiler.gradients.rule import column_sums, with_gradient
+from coordinator.compiler.graph import Node, ShapeError, Value, apply, expand, indicator, reshape
+from coordinator.compiler.lowering import fixed_batch_normalization
+
+
+class BatchNorms:
+    """The statistics leave out the rows that only fill a short batch."""
+
+    def __init__(self, rows: int, training: bool) -> None:
+        self._training = training
+        self.row_shares = Value((rows, 1))
+        self.statistics: dict[Value, Value] = {}
+
+    def lower(self, node: Node) -> Value:
+        if not self._training:
+            return fixed_batch_normalization(node)[0]
+        source, scale, bias = node.inputs[:3]
+        x, (examples, channels) = by_position(source), source.shape[:2]
+        shares = self._shares(examples) / x.shape[0]
+
+        def mean_of(values: Value) -> Value:
+            return apply("Gemm", shares, reshape(column_sums(values), (examples, channels)), transA=1)
+
+        mean = mean_of(x)
+        centred = x - for_each_example(mean, examples, channels)
+        variance = mean_of(centred * centred)
+        self._measure(node, mean, variance, shares)
+        deviation = apply("Sqrt", variance + node.get("epsilon", 1e-5))
+        gain = for_each_example(scale / deviation, examples, channels)
+        y = centred * gain + for_each_example(bias, examples, channels)
+        saved = [centred, gain, deviation, shares]
+        return by_example(with_gradient(y, _batch_norm_gradient, [x, scale, bias], saved), source.shape)
+
+    def _shares(self, examples: int) -> Value:
+        """A layer may see several rows for each example, one after another."""
+        rows = self.row_shares.shape[0]
+        if examples % rows:
+            raise ShapeError("a BatchNorm in training mode doesn't have the batch as its first axis")
+        each = examples // rows
+        return (
+            self.row_shares if each == 1 else reshape(expand(self.row_shares / each, (rows, each)), (-1, 1))
+        )
+
+    def _measure(self, node: Node, mean: Value, variance: Value, shares: Value) -> None:
+        """As torch does, with the unbiased variance. A single value, which torch refuses, changes nothing."""
+        share = apply("ReduceMax", shares, keepdims=0)
+        pace = indicator("Less", share, 1.0) * (1 - node.get("momentum", 0.9))
+        unbiased = pace / apply("Max", 1.0 - share, 0.5)
+        for statistic, measured in zip(node.inputs[3:], (mean * pace, variance * unbiased), strict=True):
+            kept = self.statistics.get(statistic, statistic) * (1.0 - pace)
+            self.statistics[statistic] = kept + reshape(measured, statistic.shape)
+
+
+def _batch_norm_gradient(upstream: Value, index: int, *saved: Value) -> Value:
+    centred, gain, deviation, shares = saved
+    examples = shares.shape[0]
+
+    def total(values: Value) -> Value:
+        return column_sums(reshape(column_sums(values), (examples, -1)))
+
+    of_bias, of_scale = total(upstream), total(upstream * centred) / deviation
+    if index:
+        return reshape(of_scale if index == 1 else of_bias, (-1,))
+    shift, slope = (reshape(apply("Gemm", shares, v), (1, -1)) for v in (of_bias, of_scale / deviation))
+    return (upstream - shift - centred * slope) * gain
