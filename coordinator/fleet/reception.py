@@ -74,10 +74,11 @@ class Reception:
     def _welcome(self, device: str, hello: Hello, now: float) -> Welcome | Refused:
         if (offer := self.offers.get(device)) and offer.welcome.answers == hello.nonce:
             return offer.welcome
-        if not (row := self._devices.get(device)):
+        if not (row := self._devices.standing(device)):
             return Refused(hello.nonce, "The coordinator doesn't know this device. Enrol it again.")
         certificate = unpack(row.certificate, Certificate)
-        hello.verify(certificate.application.identity, self._signatory.trust.fleet, device)
+        if not self._signatory.skips_crypto:
+            hello.verify(certificate.application.identity, self._signatory.trust.fleet, device)
         if row.revoked:
             return Refused(hello.nonce, REVOKED)
         key = AgreementKey(self._entropy(KEY_BYTES))

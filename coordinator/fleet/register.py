@@ -21,7 +21,7 @@ class Register:
 
     def is_copy(self, device: str, check_in: CheckIn) -> bool:
         """An agent counts its starts. Another start that isn't a later one came from a copy of its home."""
-        row, pending = self._devices.get(device), self._changes.get(device, {})
+        row, pending = self._devices.standing(device), self._changes.get(device, {})
         assert row
         if check_in.boot == pending.get("boot", row.boot) or check_in.starts > pending.get(
             "starts", row.starts

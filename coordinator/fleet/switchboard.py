@@ -144,6 +144,6 @@ class Switchboard:
             self.peers[peer.id] = self._reception.offers.pop(peer.id)
 
     def _answer(self, address: str, answer: Welcome | Refused | Admitted | Forgotten) -> None:
-        self._outbox.append(
-            (address, encode_packet(self._signatory.sign(answer, address.rpartition("/")[2])))
-        )
+        if not (self._signatory.skips_crypto and isinstance(answer, Welcome)):
+            answer = self._signatory.sign(answer, address.rpartition("/")[2])
+        self._outbox.append((address, encode_packet(answer)))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Engine, bindparam, func, insert, select, update
 from sqlalchemy.orm import Session, sessionmaker
@@ -15,7 +15,20 @@ from edge_agent.core.settings import require
 from edge_agent.host.tables import local_time
 
 _ASK_AGAIN = "Ask for a new token from `edgefed invite`."
-_BY_ID = select(DeviceRow.__table__).where(DeviceRow.id == bindparam("id"))
+
+
+class Standing(NamedTuple):
+    """What decides whether a device may connect."""
+
+    certificate: bytes
+    labels: list[str]
+    revoked: float | None
+    boot: bytes
+    starts: int
+    cloned: float | None
+
+
+_STANDING = select(*(getattr(DeviceRow, name) for name in Standing._fields)).filter_by(id=bindparam("id"))
 
 
 class Devices:
@@ -67,11 +80,11 @@ class Devices:
             ]
             session.execute(insert(DeviceRow), rows)
 
-    def get(self, device: str) -> DeviceRow | None:
+    def standing(self, device: str) -> Standing | None:
         """Each connection asks twice, so it goes without the ORM's session, at a third of the cost."""
         with self._engine.connect() as connection:
-            found = connection.execute(_BY_ID, {"id": device}).mappings().first()
-        return DeviceRow(**found) if found else None
+            found = connection.execute(_STANDING, {"id": device}).first()
+        return Standing(*found) if found else None
 
     def all(self) -> Sequence[DeviceRow]:
         with self._sessions() as session:

@@ -27,7 +27,11 @@ FIRST_RETRY, LAST_RETRY = 1.0, 120.0
 
 
 class Connection:
-    def __init__(self, identity: SigningKey, trust: Trust, entropy: Entropy) -> None:
+    def __init__(
+        self, identity: SigningKey, trust: Trust, entropy: Entropy, *, skips_crypto: bool = False
+    ) -> None:
+        """`skips_crypto` is for simulated devices: their greetings go unsigned, either way."""
+        self._signs = not skips_crypto
         self.session: Session | None = None
         self.refusal: str | None = None
         """Why the coordinator turned this device away, if it did."""
@@ -84,13 +88,16 @@ class Connection:
         self._hello_at = now + jittered(self._retry, self._entropy)
         self._retry = min(2 * self._retry, LAST_RETRY)
         hello = Hello(PROTOCOL_VERSION, self._key.public)
-        return [encode_packet(hello.signed(self._identity, self._trust.fleet, self._identity.id))]
+        if self._signs:
+            hello = hello.signed(self._identity, self._trust.fleet, self._identity.id)
+        return [encode_packet(hello)]
 
     def _on_handshake(self, packet: Packet, now: float) -> None:
         signer = (self._trust.coordinator, self._trust.fleet, self._identity.id)
         match packet:
             case Welcome(answers=self._key.public) if not self.session:
-                packet.verify(*signer)
+                if self._signs:
+                    packet.verify(*signer)
                 self.session, self.refusal = Session(self._key, packet.key, role="device", now=now), None
             case Refused(answers=self._key.public):
                 packet.verify(*signer)

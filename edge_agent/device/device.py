@@ -32,7 +32,9 @@ class Device:
         self.brokers = brokers
         """As the coordinator last named them."""
         self.id = equipment.identity.id
-        self.connection = Connection(equipment.identity, equipment.trust, equipment.entropy)
+        self.connection = Connection(
+            equipment.identity, equipment.trust, equipment.entropy, skips_crypto=equipment.skips_crypto
+        )
         self.round: Participation | None = None
         self.rounds_joined = 0
         self.downloads: dict[Blob, Download] = {}

@@ -71,7 +71,7 @@ class Spending:
 class Ledger:
     def __init__(self, path: Path | None) -> None:
         """With no path, it lives in memory."""
-        self._lock = threading.Lock()
+        self._lock, self._on_disk = threading.Lock(), path is not None
         try:
             self._database = sqlite3.connect(path or ":memory:", check_same_thread=False)
             self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA cache_size = 64")
@@ -181,7 +181,8 @@ class Ledger:
     def _transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
         """Unsynced writes survive a kill. They reach the card with the next synced one, once a round."""
         with self._lock:
-            self._database.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            if self._on_disk:
+                self._database.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
             with self._database:
                 yield self._database
 
