@@ -13,7 +13,6 @@ from coordinator.store.store import Store
 from coordinator.store.tables import State
 from coordinator.submission import plain, query_tables, read_submission, submission_from
 from edge_agent.core.settings import require
-from edge_agent.host.files import is_held
 
 
 class Client:
@@ -54,14 +53,14 @@ class Client:
             not keys.get("every") or bool(keys.get("repeats")),
             "A series with no `repeats` never ends. Start it with `submit`, and read it with `results`.",
         )
-        require(is_held(self._home.lock), "`edgefed serve` isn't running. Start it, and ask again.")
+        require(self._store.is_served(), "`edgefed serve` isn't running. Start it, and ask again.")
         return self.wait(self.submit(query_tables(kind, dataset, column, keys)), timeout=timeout)
 
     def wait(self, name: str, *, timeout: float | None = None) -> dict[str, Any]:
         """Raises unless the task finishes. After a `TimeoutError` it goes on, and can be waited for again."""
         task_id, began = self._store.tasks.named(name).id, time.monotonic()
         while (task := self._store.tasks.get(task_id)).state == State.RUNNING:
-            require(is_held(self._home.lock), f"`edgefed serve` isn't running. {name} will go on once it is.")
+            require(self._store.is_served(), f"`edgefed serve` isn't running. {name} will go on once it is.")
             if timeout is not None and time.monotonic() > began + timeout:
                 raise TimeoutError(f"{name} is still {task.detail or 'running'}.")
             time.sleep(POLL_SECONDS)

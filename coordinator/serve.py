@@ -3,7 +3,9 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from coordinator.fleet.broker import EmbeddedBroker
@@ -11,40 +13,36 @@ from coordinator.fleet.mosquitto import reload_mosquitto, write_mosquitto_config
 from coordinator.fleet.signatory import Signatory
 from coordinator.home import Fleet, Home
 from coordinator.home.addresses import BrokerSettings
+from coordinator.leadership import keep_leading
 from coordinator.service import Coordinator
 from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.topics import COORDINATOR, Topics
-from edge_agent.host.files import exclusively
 from edge_agent.transport.broker_url import BrokerUrl
 from edge_agent.transport.mqtt import MqttTransport, Route
 
 log = logging.getLogger(__name__)
 
-UPKEEP_SECONDS, RETRY_SECONDS = 1.0, 3.0
+UPKEEP_SECONDS = 1.0
 RENEWAL_SECONDS = 86_400
 """The broker's certificate lasts a year and is replaced daily, so it outlives a long outage too."""
 
 
-def serve(home: Home) -> None:
+def serve(home: Home, *, standby: bool = False) -> None:
     """Returns only by an exception, such as KeyboardInterrupt."""
     home.fleet()
-    with (
-        exclusively(home.lock, f"`edgefed serve` is already running in {home.path}."),
-        Store(home.path) as store,
-    ):
-        coordinator = Coordinator(home, store, os.urandom)
-        _serve_until_moved(home, store, coordinator)
-        while True:
-            try:
-                _serve_until_moved(home, store, coordinator)
-            except EdgefedError as error:  # It waits for the operator to move again.
-                log.warning("%s", error)
-                home.note_broker_problem(str(error))
-                time.sleep(RETRY_SECONDS)
+    keep_leading(home, partial(_coordinate, home), standby=standby)
 
 
-def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> None:
+def _coordinate(home: Home, store: Store, check_lead: Callable[[], None]) -> None:
+    coordinator = Coordinator(home, store, os.urandom)
+    while True:
+        _serve_until_moved(home, store, coordinator, check_lead)
+
+
+def _serve_until_moved(
+    home: Home, store: Store, coordinator: Coordinator, check_lead: Callable[[], None]
+) -> None:
     fleet, signatory = home.fleet(), Signatory.of(home)
     settings, topics = fleet.broker, Topics(fleet.trust.fleet)
     embedded = (
@@ -66,7 +64,8 @@ def _serve_until_moved(home: Home, store: Store, coordinator: Coordinator) -> No
             revoked = store.devices.revoked()
             transport.drive(coordinator, until=lambda: False, timeout=UPKEEP_SECONDS)
             upkeep.run(fleet, revoked, time.time())  # Only now, so that the revoked have been told why.
-            home.note_broker_problem(transport.problem)
+            home.broker_problem.write(transport.problem)
+            check_lead()
         transport.publish(coordinator.leave_broker(time.monotonic()))
 
 

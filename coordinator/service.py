@@ -28,9 +28,10 @@ SYNC_SECONDS = 0.25
 class Coordinator(Endpoint):
     def __init__(self, home: Home, store: Store, entropy: Entropy, *, skip_crypto: bool = False) -> None:
         """Only simulated devices go along with `skip_crypto`. A real one refuses to upload without masks."""
+        epoch = store.begin_epoch()
         self._signatory = replace(Signatory.of(home), skips_crypto=skip_crypto)
         self._switchboard = Switchboard(self._signatory, store.devices, entropy)
-        self._scheduler = Scheduler(self._switchboard, store.begin_epoch(), entropy)
+        self._scheduler = Scheduler(self._switchboard, epoch, entropy)
         self._board = TaskBoard(store, self._scheduler, self._signatory, entropy)
         self._distributor = Distributor(store, self._switchboard, self._scheduler, self._signatory, entropy)
         self._directions: Directions | None = None
@@ -90,7 +91,7 @@ class Coordinator(Endpoint):
                 self._switchboard.hang_up(peer)
             case Fetch() if round_ and round_.publisher.has(message.digest):
                 round_.publisher.ask(peer, message, now)
-            case Fetch(digest, offset) if parcel := self._distributor.parcel_for(peer, digest):
-                self._switchboard.send(peer, parcel.piece(offset))
+            case Fetch() if piece := self._distributor.piece_for(peer, message):
+                self._switchboard.send(peer, piece)
             case RoundReply(ticket, reply) if round_ and ticket == round_.ticket:
                 round_.receive(peer, reply, now)

@@ -4,7 +4,19 @@ import sys
 
 import click
 
-from coordinator.cli import control, devices, experiments, fleet, local, models, queries, releases, tasks
+from coordinator.cli import (
+    control,
+    devices,
+    experiments,
+    fleet,
+    keeping,
+    local,
+    models,
+    queries,
+    releases,
+    tasks,
+)
+from coordinator.store.outage import Outage
 from edge_agent.host.command import run_command
 
 
@@ -17,7 +29,7 @@ def cli() -> None:
     """
 
 
-for module in (fleet, devices, tasks, queries, control, releases, models, local, experiments):
+for module in (fleet, keeping, devices, tasks, queries, control, releases, models, local, experiments):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)
@@ -26,5 +38,7 @@ for module in (fleet, devices, tasks, queries, control, releases, models, local,
 def main() -> None:
     try:
         run_command(cli)
+    except Outage as outage:
+        sys.exit(f"Error: {outage}")
     except ModuleNotFoundError as error:
         sys.exit(f"Error: {error.name} is missing. Install edgefed with its [coordinator] extra.")

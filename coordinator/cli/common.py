@@ -67,6 +67,13 @@ class Listed(click.ParamType[tuple[Any, ...]]):
 DURATION, LABEL = _Duration(), _Label()
 
 
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    help="Keep the store in this empty PostgreSQL database, as postgresql://USER:PASSWORD@HOST/NAME.",
+)
+
+
 def labels_option(meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option("--label", "labels", type=LABEL, multiple=True, help=f"{meaning} Repeat it for more.")
 

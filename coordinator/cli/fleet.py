@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.common import PATH, opened, show
+from coordinator.cli.common import PATH, database_option, opened, show
 from edge_agent.host.command import as_json, log_to_terminal
 
 
@@ -38,19 +38,23 @@ def _broker_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @_broker_options
 @click.option("--authority", metavar="FILE", type=PATH, help="Write the authority key here, not in the home.")
-def init(authority: Path | None, **broker: str | None) -> None:
+@database_option
+def init(authority: Path | None, database: str | None, **broker: str | None) -> None:
     """Make a fleet's keys and database.
 
     With no options, the embedded broker listens on 127.0.0.1:1883.
     """
     from coordinator.home import Home
     from coordinator.home.addresses import choose_broker, is_loopback
+    from coordinator.store.location import require_vacant
     from coordinator.store.store import Store
     from edge_agent.transport.broker_url import BrokerUrl
 
     home = Home()
+    if database is not None and not home.exists:
+        require_vacant(database)
     fleet = home.create(choose_broker(**broker), os.urandom, authority_file=authority)
-    with Store(home.path):
+    with Store(home.path, url=database):
         click.echo(
             f"Made fleet {fleet.trust.fleet} in {home.path}. "
             f"Devices will dial {BrokerUrl.parse(fleet.broker.address)}."
@@ -76,8 +80,13 @@ def init(authority: Path | None, **broker: str | None) -> None:
 @click.option("--dashboard-cert", metavar="FILE", type=PATH, help="The dashboard's TLS certificate, as PEM.")
 @click.option("--dashboard-key", metavar="FILE", type=PATH, help="Its key, if that is in another file.")
 @click.option("--json-logs", is_flag=True, help="Log a JSON object on each line.")
+@click.option("--standby", is_flag=True, help="If another `serve` runs on this store, wait and take over.")
 def serve(
-    dashboard: str | None, dashboard_cert: Path | None, dashboard_key: Path | None, json_logs: bool
+    standby: bool,
+    dashboard: str | None,
+    dashboard_cert: Path | None,
+    dashboard_key: Path | None,
+    json_logs: bool,
 ) -> None:
     """Run the coordinator, and the embedded broker if the fleet uses it."""
     from coordinator import serve
@@ -95,7 +104,7 @@ def serve(
             access = choose_access(dashboard, token=token, certificate=dashboard_cert, key=dashboard_key)
             url = stack.enter_context(running_dashboard(home, access, json_logs=json_logs))
             logging.getLogger(__name__).info("Dashboard: %s", url)
-        serve.serve(home)
+        serve.serve(home, standby=standby)
 
 
 @click.command()

@@ -9,7 +9,6 @@ import click
 from coordinator.cli.common import DURATION, PATH, Listed, labels_option, opened
 from edge_agent.core.settings import require
 from edge_agent.host.command import as_json
-from edge_agent.host.files import is_held
 
 KINDS = ("histogram", "count", "sum", "mean", "quantiles", "heavy_hitters", "distinct")
 NUMBERS, NAMES = Listed(float), Listed(str)
@@ -82,7 +81,7 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
         )
     submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")
     with opened() as (home, store):
-        require(is_held(home.lock), "`edgefed serve` isn't running. Start it, and ask again.")
+        require(store.is_served(), "`edgefed serve` isn't running. Start it, and ask again.")
         if out:
             prepare_folder(out)
         task_id, name = submission.store(store), submission.task.name

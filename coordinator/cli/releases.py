@@ -141,6 +141,11 @@ def rollback(name: str, version: int | None) -> None:
                 f"version {standing[-1].version} is. "
                 f"To roll that back too, add --version {standing[-1].version}."
             )
+        if len(standing) > 1 and not store.files.names(standing[-2].id):
+            raise EdgefedError(
+                f"`edgefed retention` has deleted version {standing[-2].version} of {name}, so devices can't "
+                "return to it. Release the model that they should have."
+            )
         while not store.releases.roll_back(row := store.releases.get(standing[-1].id), "by an operator"):
             pass  # It had just moved on a stage.
     fate = (

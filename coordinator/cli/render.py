@@ -14,6 +14,8 @@ def render_status(status: dict[str, Any]) -> str:
         f"Devices: {devices['enrolled']} enrolled, {devices['online']} online, {devices['eligible']} eligible"
         + explain_obstacles(devices["blockers"]),
     ]
+    if status["store_problem"]:
+        lines.append(f"Paused: {status['store_problem']} Work then goes on by itself.")
     if status["broker_problem"]:
         lines.append(f"Broker: {status['broker_problem']}")
     if devices["cloned"]:

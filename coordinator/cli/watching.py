@@ -3,12 +3,11 @@
 import time
 
 from coordinator.home import Home
-from coordinator.overview import NOT_SERVING, release_status
+from coordinator.overview import NOT_SERVING, pause_of, release_status
 from coordinator.progress import Progress, require_finished
 from coordinator.store.store import Store
 from coordinator.store.tables import State
 from edge_agent.core.errors import EdgefedError
-from edge_agent.host.files import is_held
 
 POLL_SECONDS = 0.2
 
@@ -16,14 +15,16 @@ POLL_SECONDS = 0.2
 def watch_task(home: Home, store: Store, task_id: str, *, quiet: bool = False) -> None:
     with Progress(store, task_id, quiet=quiet) as progress:
         require_finished(
-            progress.follow(lambda _: home.broker_problem() if is_held(home.lock) else NOT_SERVING)
+            progress.follow(
+                lambda _: pause_of(home) or (home.broker_problem.read() if store.is_served() else NOT_SERVING)
+            )
         )
 
 
 def watch_release(home: Home, store: Store, release: str) -> None:
     """Prints each change, and raises unless the release goes out in full."""
     shown = None
-    while (status := release_status(store, store.releases.get(release), serving=is_held(home.lock)))[
+    while (status := release_status(store, store.releases.get(release), serving=store.is_served()))[
         "state"
     ] == State.RUNNING:
         if (

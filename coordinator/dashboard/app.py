@@ -14,6 +14,7 @@ from coordinator.dashboard.access import TOKEN_VARIABLE, Access
 from coordinator.dashboard.rendering import render
 from coordinator.home import Home
 from coordinator.overview import NotFound
+from coordinator.store.outage import Outage
 from coordinator.store.store import Store
 from edge_agent import __version__
 from edge_agent.core.errors import EdgefedError
@@ -35,7 +36,9 @@ def make_app(home: Home, store: Store, access: Access) -> FastAPI:
         openapi_url=f"{api.PREFIX}/openapi.json",
         docs_url=None,  # Both of these load scripts from a CDN.
         redoc_url=None,
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, EdgefedError), _explain),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, RequestValidationError, EdgefedError, Outage), _explain
+        ),
     )
     app.include_router(api.routes(home, store))
     app.include_router(pages.routes(home, store), include_in_schema=False)
@@ -78,6 +81,8 @@ def _diagnose(error: Exception) -> tuple[int, str]:
             first = error.errors()[0]
             problem = "There is no such parameter" if first["type"] == "extra_forbidden" else first["msg"]
             return 400, f"`{first['loc'][1]}`: {problem}."
+        case Outage():
+            return 503, str(error)
         case HTTPException(status_code=404):
             return 404, "There is nothing at this address."
         case HTTPException(status_code=405):

@@ -2,12 +2,12 @@
 
 import base64
 import json
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from coordinator.home.addresses import BrokerSettings
+from coordinator.home.notice import Notice
 from coordinator.home.pki import Issuer
 from edge_agent.core.identity.certificates import Trust
 from edge_agent.core.identity.keys import KEY_BYTES, SigningKey
@@ -59,6 +59,8 @@ class Home:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or default_home("EDGEFED_HOME", "edgefed")
         self.lock = self.path / "serve.lock"
+        self.broker_problem = Notice(self.path / "broker.problem")
+        self.store_problem = Notice(self.path / "store.problem")
         self._fleet_file = self.path / "fleet.toml"
 
     @property
@@ -95,23 +97,11 @@ class Home:
         return fleet
 
     def save(self, fleet: Fleet) -> None:
-        write_atomically(self._fleet_file, _toml(asdict(fleet)).encode(), private=True)
+        write_settings(self._fleet_file, asdict(fleet))
 
     def fleet(self) -> Fleet:
         require(self.exists, f"There is no fleet in {self.path}. Run `edgefed init` first.")
         return parse_settings(self._fleet_file.read_bytes(), Fleet, source=str(self._fleet_file))
-
-    def broker_problem(self) -> str | None:
-        """Why `serve` can't reach the broker, as it last said."""
-        with suppress(FileNotFoundError):
-            return (self.path / "serve.problem").read_text()
-        return None
-
-    def note_broker_problem(self, problem: str | None) -> None:
-        if not problem:
-            (self.path / "serve.problem").unlink(missing_ok=True)
-        elif problem != self.broker_problem():
-            write_atomically(self.path / "serve.problem", problem.encode())
 
     def coordinator_key(self) -> SigningKey:
         return _read_key(self.path / "coordinator.key", self.fleet().trust.coordinator)
@@ -120,6 +110,10 @@ class Home:
         path = elsewhere or self.path / "authority.key"
         require(path.exists(), f"The fleet's authority key is not at {path}. Name it with --authority FILE.")
         return _read_key(path, self.fleet().trust.authority)
+
+
+def write_settings(path: Path, table: dict[str, Any]) -> None:
+    write_atomically(path, _toml(table).encode(), private=True)
 
 
 def _read_key(path: Path, public: bytes) -> SigningKey:

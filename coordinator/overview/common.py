@@ -15,8 +15,10 @@ class NotFound(EdgefedError):
     pass
 
 
-def is_serving(home: Home) -> bool:
-    return is_held(home.lock)
+def pause_of(home: Home) -> str | None:
+    """Why the `serve` in this home can't use the store."""
+    problem = home.store_problem.read()
+    return problem if problem and is_held(home.lock) else None
 
 
 def detail_of(row: TaskRow | ReleaseRow, serving: bool) -> str:

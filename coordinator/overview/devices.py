@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from coordinator.home import Home
-from coordinator.overview.common import is_serving, paged
+from coordinator.overview.common import paged
 from coordinator.store.census import DeviceFilter
 from coordinator.store.store import Store
 from coordinator.store.tables import DeviceRow, InvitationRow
@@ -13,14 +13,14 @@ _EVERY_DEVICE = DeviceFilter()
 
 
 def list_devices(home: Home, store: Store, wanted: DeviceFilter = _EVERY_DEVICE) -> list[dict[str, Any]]:
-    serving = is_serving(home)
+    serving = store.is_served()
     return [_device_status(row, serving) for row in store.census.find(wanted, serving=serving)]
 
 
 def device_page(
     home: Home, store: Store, wanted: DeviceFilter, *, page: int, per_page: int
 ) -> dict[str, Any]:
-    serving, offset = is_serving(home), (page - 1) * per_page
+    serving, offset = store.is_served(), (page - 1) * per_page
     rows = store.census.find(wanted, serving=serving, offset=offset, limit=per_page)
     is_last = len(rows) < per_page and bool(rows or page == 1)  # That spares a second pass over the fleet.
     total = offset + len(rows) if is_last else store.census.count(wanted, serving=serving)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from coordinator.home import Fleet, Home
-from coordinator.overview.common import is_serving
+from coordinator.overview.common import pause_of
 from coordinator.overview.releases import latest_releases
 from coordinator.overview.tasks import task_status
 from coordinator.store.census import Group
@@ -16,14 +16,15 @@ from edge_agent.transport.broker_url import BrokerUrl
 
 def fleet_status(home: Home, store: Store, *, most_tasks: int | None = None) -> dict[str, Any]:
     """Tasks are oldest first. Those that haven't ended are the last that `most_tasks` leaves out."""
-    fleet, serving, groups = home.fleet(), is_serving(home), store.census.groups()
+    fleet, serving, groups = home.fleet(), store.is_served(), store.census.groups()
     tasks = sorted(store.history.tasks(limit=most_tasks), key=lambda row: row.submitted)
     return {
         "fleet": fleet.trust.fleet,
         "broker": str(BrokerUrl.parse(fleet.broker.address)),
         "move": fleet.next_broker and move_status(fleet, store),
         "serving": serving,
-        "broker_problem": home.broker_problem() if serving else None,
+        "broker_problem": home.broker_problem.read() if serving else None,
+        "store_problem": pause_of(home),
         "devices": _device_counts(groups, serving) | {"working": store.history.working() if serving else 0},
         "task_counts": store.history.task_counts(),
         "tasks": [task_status(store, row, serving) for row in tasks],

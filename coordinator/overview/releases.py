@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coordinator.home import Home
-from coordinator.overview.common import NotFound, detail_of, is_serving
+from coordinator.overview.common import NotFound, detail_of
 from coordinator.releases.gate import pooled
 from coordinator.store.census import Group
 from coordinator.store.releases import release_settings
@@ -15,7 +15,7 @@ from coordinator.store.tables import GateRow, ReleaseRow
 
 def list_releases(home: Home, store: Store, name: str | None = None) -> list[dict[str, Any]]:
     rows = store.releases.all(name)
-    return _with_installs(store, rows, store.census.groups(), is_serving(home)) if rows else []
+    return _with_installs(store, rows, store.census.groups(), store.is_served()) if rows else []
 
 
 def latest_releases(store: Store, groups: list[Group], serving: bool) -> list[dict[str, Any]]:
@@ -27,7 +27,7 @@ def release_detail(home: Home, store: Store, name: str) -> dict[str, Any]:
     if not (rows := store.releases.all(name)):
         raise NotFound(f"There is no release named {name!r}.")
     groups = store.census.groups()
-    versions = _with_installs(store, rows, groups, is_serving(home))
+    versions = _with_installs(store, rows, groups, store.is_served())
     for row, version in zip(rows, versions, strict=True):
         version["gates"] = [
             {"stage": gate.stage + 1} | _scores([gate]) for gate in store.releases.gates(row.id)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from coordinator.home import Home
-from coordinator.overview.common import NotFound, detail_of, is_serving, paged
+from coordinator.overview.common import NotFound, detail_of, paged
 from coordinator.overview.summary import epsilon_spent, evaluation_status, round_status, summarise
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
@@ -21,7 +21,7 @@ def find_task(store: Store, key: str) -> TaskRow:
 
 
 def task_page(home: Home, store: Store, *, page: int, per_page: int) -> dict[str, Any]:
-    serving, rows = is_serving(home), store.history.tasks(offset=(page - 1) * per_page, limit=per_page)
+    serving, rows = store.is_served(), store.history.tasks(offset=(page - 1) * per_page, limit=per_page)
     total = sum(store.history.task_counts().values())
     return paged(
         [task_status(store, row, serving) for row in rows], total=total, page=page, per_page=per_page
@@ -52,7 +52,7 @@ def task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
 def task_detail(home: Home, store: Store, key: str, *, last: int | None = None) -> dict[str, Any]:
     """With its `last` rounds, or all. A long history is thinned to every `step`th round."""
     row = find_task(store, key)
-    status, after = task_status(store, row, is_serving(home)), max(0, row.round - (last or row.round))
+    status, after = task_status(store, row, store.is_served()), max(0, row.round - (last or row.round))
     runs_after = max(after, row.round - MOST_RUNS)
     summary = status["last_round_at"] and summarise(store, row.id, up_to=row.round, runs_after=runs_after)
     return status | {"summary": summary, "history": _history(store, row, after, MOST_POINTS)}

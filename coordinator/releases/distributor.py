@@ -11,9 +11,10 @@ from coordinator.fleet.switchboard import Switchboard
 from coordinator.releases.catalogue import Version, due
 from coordinator.releases.rollout import Rollout
 from coordinator.rounds.scheduler import Scheduler
+from coordinator.store.files import Missing
 from coordinator.store.store import Store
 from coordinator.store.tables import InstallRow, State
-from edge_agent.core.protocol.blobs import Parcel
+from edge_agent.core.protocol.blobs import Fetch, Piece
 from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.offers import Offer
 from edge_agent.core.randomness import Entropy
@@ -74,16 +75,16 @@ class Distributor:
                 self._switchboard.send(peer, self._signatory.sign(offer))
         self._offered[peer] = wanted
 
-    def parcel_for(self, peer: Peer, digest: bytes) -> Parcel | None:
+    def piece_for(self, peer: Peer, fetch: Fetch) -> Piece | None:
         """A device can download only what it has been offered."""
         versions = (version for _, version in self._offered.get(peer, {}).values() if version)
-        version = next((each for each in versions if each.edition.blob.digest == digest), None)
+        version = next((each for each in versions if each.edition.blob.digest == fetch.digest), None)
         try:
-            return version.parcel if version else None
-        except OSError as error:
+            return version.parcel.piece(fetch.offset) if version else None
+        except Missing:
             assert version
-            why = f"{error.filename} can't be read; restore it from a backup"
-            log.warning("%s", why)
+            why = f"the model of version {version.row.version} is missing; restore it from a backup"
+            log.warning("%s: %s.", version.row.name, why)
             state = State.PAUSED if version.row.state == State.RUNNING else version.row.state
             self._store.releases.change(version.row, state=state, detail=why)
             return None

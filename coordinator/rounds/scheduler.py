@@ -12,6 +12,7 @@ from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
 from coordinator.rounds.job import Job
 from coordinator.rounds.round import Round
+from coordinator.store.outage import Outage
 from coordinator.words import explain_obstacles, with_labels
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.randomness import Entropy
@@ -125,9 +126,11 @@ class Scheduler:
         self.jobs.append(job)
 
     def _guarded(self, job: Job, step: Callable[[], None]) -> None:
-        """A full disk, a lost file or a fault in one job mustn't stop the others."""
+        """A lost file or a fault in one job mustn't stop the others."""
         try:
             step()
+        except Outage:
+            raise
         except Exception as error:
             log.error("A round failed: %s", error, exc_info=not isinstance(error, OSError | EdgefedError))
             assert job.round

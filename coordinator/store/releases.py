@@ -3,14 +3,14 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.release import ReleaseSettings
+from coordinator.store.files import Files, put_file
 from coordinator.store.tables import AssignmentRow, GateRow, InstallRow, ReleaseRow, State
 from coordinator.store.tasks import UNFINISHED
 from edge_agent.core.errors import EdgefedError
@@ -19,9 +19,9 @@ from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.protocol.offers import Edition
 from edge_agent.core.records import converter, pack, unpack
 from edge_agent.core.settings import require, suggest
-from edge_agent.host.files import write_atomically
 
 Role = Literal["installs", "scored"]
+_MODEL = "model.onnx.zst"
 
 
 def release_settings(row: ReleaseRow) -> ReleaseSettings:
@@ -32,9 +32,20 @@ def edition_of(row: ReleaseRow) -> Edition:
     return unpack(row.edition, Edition)
 
 
+@dataclass(frozen=True)
+class _StoredParcel(Parcel):
+    """Each piece is read when it is asked for, so a large model takes no memory."""
+
+    files: Files
+    release: str
+
+    def _read(self, start: int, stop: int) -> bytes:
+        return self.files.read(self.release, _MODEL, start, stop)
+
+
 class Releases:
-    def __init__(self, sessions: sessionmaker[Session], folder: Path) -> None:
-        self._sessions, self._folder = sessions, folder
+    def __init__(self, sessions: sessionmaker[Session], files: Files) -> None:
+        self._sessions, self._files = sessions, files
 
     def add(self, name: str, model: bytes, interface: Interface, settings: ReleaseSettings) -> ReleaseRow:
         earlier, parcel = self.all(name), Parcel.of(model)
@@ -52,11 +63,10 @@ class Releases:
             settings=asdict(settings),
             state=State.RUNNING,
         )
-        self._folder.mkdir(exist_ok=True)
-        write_atomically(self._file(row), parcel.data)
         with self._sessions.begin() as session:
             row.sequence = _next_sequence(session)
             session.add(row)
+            put_file(session, row.id, _MODEL, parcel.data)
         return row
 
     def all(self, name: str | None = None) -> Sequence[ReleaseRow]:
@@ -77,7 +87,7 @@ class Releases:
             return session.get_one(ReleaseRow, release)
 
     def parcel(self, row: ReleaseRow) -> Parcel:
-        return Parcel(edition_of(row).blob, self._file(row).read_bytes())
+        return _StoredParcel(edition_of(row).blob, b"", self._files, row.id)
 
     def change(self, seen: ReleaseRow, **values: object) -> bool:
         """Does nothing, and returns False, if its state or stage has changed since it was `seen`."""
@@ -126,9 +136,6 @@ class Releases:
     def installs(self, name: str) -> Sequence[InstallRow]:
         with self._sessions() as session:
             return session.scalars(select(InstallRow).filter_by(name=name).order_by(InstallRow.time)).all()
-
-    def _file(self, row: ReleaseRow) -> Path:
-        return self._folder / f"{row.id}.onnx.zst"
 
 
 def _next_sequence(session: Session) -> int:

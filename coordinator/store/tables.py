@@ -1,30 +1,69 @@
 """The tables. A change here needs a migration, and a test holds the two together."""
 
+import json
+import time
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, UniqueConstraint
+from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, String, Text, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class Words(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL, and a device may send one."""
+
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd")
+
+
+class Json(TypeDecorator[Any]):
+    """Kept as text, since PostgreSQL's own type refuses infinity."""
+
+    impl, cache_ok = Text, True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
 
 
 class Row(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         int: BigInteger,
         float: Double,
-        list[str]: JSON,
-        list[float]: JSON,
-        list[dict[str, Any]]: JSON,
-        dict[str, int]: JSON,
-        dict[str, Any]: JSON,
+        str: Words,
+        list[str]: Json,
+        list[float]: Json,
+        list[dict[str, Any]]: Json,
+        dict[str, int]: Json,
+        dict[str, Any]: Json,
     }
 
 
-class EpochRow(Row):
-    """One for each start of the coordinator."""
+class FleetRow(Row):
+    """There is exactly one."""
 
-    __tablename__ = "epochs"
+    __tablename__ = "fleet"
 
-    epoch: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    epoch: Mapped[int]
+    """Rises at each start of the coordinator."""
+    retention: Mapped[float | None]
+    """For how many seconds old models are kept."""
+
+
+class FileRow(Row):
+    """A part of a file."""
+
+    __tablename__ = "files"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    start: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
 
 
 class InvitationRow(Row):
@@ -78,6 +117,9 @@ class TaskRow(Row):
     name: Mapped[str] = mapped_column(index=True)
     kind: Mapped[str]
     submitted: Mapped[float]
+    changed: Mapped[float] = mapped_column(default=time.time, onupdate=time.time)
+    restored: Mapped[bool] = mapped_column(default=False)
+    """Whether it came from a backup, and so may have had rounds that the store knows nothing of."""
     settings: Mapped[dict[str, Any]]
     parameters: Mapped[int | None]
     state: Mapped[str] = mapped_column(index=True)
@@ -178,6 +220,7 @@ class ReleaseRow(Row):
     sequence: Mapped[int]
     """Above that of every earlier release or rollback of this name."""
     created: Mapped[float]
+    changed: Mapped[float] = mapped_column(default=time.time, onupdate=time.time)
     edition: Mapped[bytes]
     settings: Mapped[dict[str, Any]]
     state: Mapped[str]

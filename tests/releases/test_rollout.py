@@ -4,6 +4,7 @@ import pytest
 from coordinator.overview import list_devices, list_installs
 from coordinator.release import Gate, ReleaseSettings
 from coordinator.releases.publishing import publish
+from coordinator.store.files import keep_only, put_file
 from coordinator.store.tables import State
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
@@ -159,7 +160,8 @@ def test_a_lost_model_or_a_damaged_receipt_is_made_good(shipping):
 def test_a_missing_release_file_pauses_that_release_alone(shipping):
     ship = shipping(3)
     ship.release(ship.better)
-    (ship.fleet.home.path / "releases" / f"{ship.row.id}.onnx.zst").unlink()
+    with ship.fleet.store.sessions.begin() as session:
+        keep_only(session, ship.row.id, set())
     assert (ship.finish().state, "backup" in ship.row.detail) == (State.PAUSED, True)
 
 
@@ -271,8 +273,9 @@ def test_an_agent_killed_at_any_write_of_an_install_has_a_whole_model_and_goes_o
 def test_a_damaged_release_leaves_devices_on_their_working_model(shipping, damage):
     ship = shipping(3)
     ship.release(ship.better, stages=(100,))
-    path = ship.fleet.home.path / "releases" / f"{ship.row.id}.onnx.zst"
-    path.write_bytes(damage(path.read_bytes()))
+    store, file = ship.fleet.store, (ship.row.id, "model.onnx.zst")
+    with store.sessions.begin() as session:
+        put_file(session, *file, damage(store.files.read(*file)))
     ship.fleet.idle(30)
     assert len(ship.holders(ship.first)) == 3
     assert ship.row.state != State.FINISHED

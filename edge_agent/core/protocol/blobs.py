@@ -56,7 +56,10 @@ class Parcel:
     def piece(self, offset: int) -> Piece:
         if not 0 <= offset < self.blob.size:
             raise BadMessage("a request beyond the end of a download")
-        return Piece(self.blob.digest, offset, self.data[offset : (offset // PIECE_BYTES + 1) * PIECE_BYTES])
+        return Piece(self.blob.digest, offset, self._read(offset, (offset // PIECE_BYTES + 1) * PIECE_BYTES))
+
+    def _read(self, start: int, stop: int) -> bytes:
+        return self.data[start:stop]
 
 
 class Download:

@@ -8,10 +8,21 @@ down_revision = None
 
 
 def upgrade() -> None:
+    fleet = op.create_table(
+        "fleet",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("retention", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.bulk_insert(fleet, [{"id": 1, "epoch": 0}])
     op.create_table(
-        "epochs",
-        sa.Column("epoch", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.PrimaryKeyConstraint("epoch"),
+        "files",
+        sa.Column("owner", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("owner", "name", "start"),
     )
     op.create_table(
         "invitations",
@@ -19,7 +30,7 @@ def upgrade() -> None:
         sa.Column("uses", sa.BigInteger(), nullable=False),
         sa.Column("used", sa.BigInteger(), nullable=False),
         sa.Column("expires", sa.Double(), nullable=False),
-        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("labels", sa.Text(), nullable=False),
         sa.Column("revoked", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -30,8 +41,9 @@ def upgrade() -> None:
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.Column("sequence", sa.BigInteger(), nullable=False),
         sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("changed", sa.Double(), nullable=False),
         sa.Column("edition", sa.LargeBinary(), nullable=False),
-        sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("stage", sa.BigInteger(), nullable=False),
         sa.Column("soaking_since", sa.Double(), nullable=True),
@@ -45,13 +57,15 @@ def upgrade() -> None:
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("submitted", sa.Double(), nullable=False),
-        sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("changed", sa.Double(), nullable=False),
+        sa.Column("restored", sa.Boolean(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
         sa.Column("parameters", sa.BigInteger(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("round", sa.BigInteger(), nullable=False),
         sa.Column("rounds", sa.BigInteger(), nullable=False),
         sa.Column("detail", sa.String(), nullable=False),
-        sa.Column("sat_out", sa.JSON(), nullable=False),
+        sa.Column("sat_out", sa.Text(), nullable=False),
         sa.Column("working", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -62,9 +76,9 @@ def upgrade() -> None:
         sa.Column("task", sa.String(), nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("stage", sa.BigInteger(), nullable=False),
-        sa.Column("devices", sa.JSON(), nullable=False),
+        sa.Column("devices", sa.Text(), nullable=False),
         sa.Column("totals", sa.LargeBinary(), nullable=False),
-        sa.Column("deviations", sa.JSON(), nullable=False),
+        sa.Column("deviations", sa.Text(), nullable=False),
         sa.Column("bytes_up", sa.BigInteger(), nullable=False),
         sa.Column("bytes_down", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -78,19 +92,19 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("invitation", sa.String(), nullable=False),
         sa.Column("certificate", sa.LargeBinary(), nullable=False),
-        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("labels", sa.Text(), nullable=False),
         sa.Column("enrolled", sa.Double(), nullable=False),
         sa.Column("revoked", sa.Double(), nullable=True),
         sa.Column("last_contact", sa.Double(), nullable=True),
         sa.Column("online", sa.Boolean(), nullable=False),
         sa.Column("platform", sa.String(), nullable=False),
         sa.Column("version", sa.String(), nullable=False),
-        sa.Column("blockers", sa.JSON(), nullable=False),
+        sa.Column("blockers", sa.Text(), nullable=False),
         sa.Column("boot", sa.LargeBinary(), nullable=False),
         sa.Column("starts", sa.BigInteger(), nullable=False),
         sa.Column("cloned", sa.Double(), nullable=True),
         sa.Column("directions", sa.LargeBinary(), nullable=False),
-        sa.Column("models", sa.JSON(), nullable=False),
+        sa.Column("models", sa.Text(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["invitation"],
@@ -126,7 +140,7 @@ def upgrade() -> None:
         sa.Column("stage", sa.BigInteger(), nullable=False),
         sa.Column("devices", sa.BigInteger(), nullable=False),
         sa.Column("examples", sa.BigInteger(), nullable=False),
-        sa.Column("sums", sa.JSON(), nullable=False),
+        sa.Column("sums", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["release"],
             ["releases.id"],
@@ -147,7 +161,7 @@ def upgrade() -> None:
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("epsilon", sa.Double(), nullable=True),
         sa.Column("clip", sa.Double(), nullable=True),
-        sa.Column("phases", sa.JSON(), nullable=False),
+        sa.Column("phases", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["task"],
             ["tasks.id"],
@@ -161,7 +175,7 @@ def upgrade() -> None:
         sa.Column("asked_at", sa.Double(), nullable=False),
         sa.Column("seed", sa.LargeBinary(), nullable=False),
         sa.Column("stage", sa.BigInteger(), nullable=False),
-        sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("result", sa.Text(), nullable=True),
         sa.Column("failure", sa.String(), nullable=True),
         sa.ForeignKeyConstraint(
             ["task"],

@@ -1,0 +1,146 @@
+"""A backup is one SQLite file with every table, whichever database they came from, and the home's keys."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from coordinator.home import Home
+from coordinator.store.database import Database
+from coordinator.store.location import LOCATION_FILE, SQLITE_FILE, Location, require_vacant
+from coordinator.store.outage import Damaged
+from coordinator.store.schema import migrate
+from coordinator.store.sqlite import Sqlite
+from coordinator.store.store import Store
+from coordinator.store.tables import FileRow, FleetRow, Row, TaskRow
+from coordinator.store.tasks import UNFINISHED
+from edge_agent.core.errors import EdgefedError
+from edge_agent.core.records import pack_versioned, unpack_versioned
+from edge_agent.core.settings import require
+from edge_agent.host.files import exclusively, replace_durably, write_atomically
+
+FORMAT_VERSION = 1
+EPOCH_MARGIN = 86_400
+"""Devices refuse an epoch below one that they have seen, and the new machine's clock may be behind."""
+_HOME_FILES = ("authority.key", "coordinator.key", "fleet.toml")  # The last is what makes it a home.
+_STORE_FILES = (LOCATION_FILE, SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
+_LABEL = {"owner": "backup", "name": "label", "start": 0}
+
+
+@dataclass(frozen=True)
+class Label:
+    taken: float
+    home_files: dict[str, bytes]
+
+
+def back_up(home: Home, store: Store, out: Path) -> Label:
+    """It holds one moment, even while `serve` runs."""
+    require(not out.exists(), f"{out} exists. Name a new file, so that no backup is ever lost to another.")
+    require(out.parent.is_dir(), f"{out.parent} is not a folder. Make it, or name another file.")
+    home.coordinator_key()
+    paths = (home.path / name for name in _HOME_FILES)
+    label = Label(time.time(), {path.name: path.read_bytes() for path in paths if path.exists()})
+    with _scratch_in(out.parent) as draft:
+        with store.engine.connect() as source, _writing(Sqlite(draft, shared=False)) as target:
+            store.database.freeze(source)
+            _copy_tables(source, target)
+            target.execute(insert(FileRow), _LABEL | {"data": pack_versioned(label, FORMAT_VERSION)})
+        _put_in_place(draft, out)
+    return label
+
+
+def restore(home: Home, backup: Path, *, url: str | None, replace: bool) -> tuple[Label, Path | None]:
+    """Also returns where the home's earlier files went. Nothing changes until the backup has been read."""
+    require(
+        replace or not home.exists,
+        f"{home.path} already holds a fleet. Add --replace, which sets its files aside, or name another "
+        "folder with EDGEFED_HOME.",
+    )
+    if url is not None:
+        require_vacant(url)
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (
+        exclusively(home.lock, f"`edgefed serve` is running in {home.path}. Stop it first."),
+        _scratch_in(home.path) as draft,
+    ):
+        shutil.copyfile(backup, draft)
+        label = _prepare(draft, backup)
+        if url is not None:
+            with (
+                _writing(Sqlite(draft, shared=False)) as source,
+                _writing(Location(url=url).database(home.path)) as target,
+            ):
+                _copy_tables(source, target)
+        aside = _set_aside(home.path)
+        if url is None:
+            _put_in_place(draft, home.path / SQLITE_FILE)
+        Location(url=url).save(home.path)
+        for name in filter(label.home_files.__contains__, _HOME_FILES):
+            write_atomically(home.path / name, label.home_files[name], private=True)
+    return label, aside
+
+
+def _prepare(draft: Path, backup: Path) -> Label:
+    """Checks a copy of the backup, and turns it into a store."""
+    unfit = EdgefedError(f"{backup} is damaged, or is not from `edgefed backup`. Name another file.")
+    try:
+        with _writing(Sqlite(draft, shared=False)) as connection:
+            packed = connection.scalar(select(FileRow.data).filter_by(**_LABEL))
+            if not packed or connection.exec_driver_sql("PRAGMA integrity_check").scalar() != "ok":
+                raise unfit
+            connection.execute(delete(FileRow).filter_by(**_LABEL))
+            epoch = max(connection.scalars(select(FleetRow.epoch)).one(), int(time.time()))
+            connection.execute(update(FleetRow).values(epoch=epoch + EPOCH_MARGIN))
+            going_on = update(TaskRow).where(TaskRow.state.in_(UNFINISHED))
+            connection.execute(going_on.values(restored=True))
+            return unpack_versioned(packed, Label, FORMAT_VERSION)
+    except Damaged as error:
+        raise unfit from error
+
+
+def _copy_tables(source: Connection, target: Connection) -> None:
+    target.execute(delete(FleetRow))
+    for table in Row.metadata.sorted_tables:
+        batch = 16 if table is FileRow.__table__ else 1000
+        for rows in source.execute(select(table).execution_options(yield_per=batch)).mappings().partitions():
+            target.execute(insert(table), [dict(row) for row in rows])
+
+
+def _set_aside(home: Path) -> Path | None:
+    names = [name for name in (*reversed(_HOME_FILES), *_STORE_FILES) if (home / name).exists()]
+    if not names:
+        return None
+    aside = Path(mkdtemp(prefix=time.strftime("replaced-%Y-%m-%d-"), dir=home))
+    for name in names:
+        (home / name).rename(aside / name)
+    return aside
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    draft.chmod(0o600)
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    replace_durably(draft, path)
+
+
+@contextmanager
+def _writing(database: Database) -> Iterator[Connection]:
+    """One transaction, on tables that are up to date."""
+    try:
+        with database.engine.begin() as connection:
+            migrate(database, connection)
+            yield connection
+    finally:
+        database.engine.dispose()
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    with TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
+        yield Path(scratch) / SQLITE_FILE
