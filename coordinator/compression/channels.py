@@ -58,7 +58,8 @@ class Sampled(Channel):
     @property
     def count(self) -> int:
         """A whole number of blocks, since padding would travel anyway."""
-        return min(max(round(self.fraction * self.size / BLOCK), 1) * BLOCK, self.size)
+        blocks = max(round(self.fraction * padded_size(self.size) / BLOCK), 1)
+        return min(blocks * BLOCK, self.size)
 
     def projection(self, entropy: Entropy) -> Projection:
         if self.count == self.size:

@@ -7,6 +7,7 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from edge_agent.core.protocol.publication import PUBLICATION_MARK
 from edge_agent.transport.broker_url import BrokerUrl
 from tests.end_to_end.site import PATIENCE, rounds_in
 from tests.tasks import Regression, weights_in
@@ -59,11 +60,12 @@ def test_a_subscriber_to_everything_records_only_noise(served, tmp_path):
     problem.assert_matches(weights_in(run / "model.onnx"), contributors(served, homes, 3))
     payloads = [heard.get() for _ in range(heard.qsize())]
     frames = [payload[13:] for payload in payloads if payload.startswith(b"\0")]
-    assert sum(len(payload) for payload in payloads if not payload.startswith(b"\0")) < 20_000  # Handshakes.
-    recording = np.frombuffer(b"".join(frames), np.uint8)
-    assert len(recording) == pytest.approx(
-        sum(row["bytes_up"] + row["bytes_down"] for row in rounds_in(run)), rel=0.01
-    )
+    published = [payload[13:] for payload in payloads if payload.startswith(PUBLICATION_MARK)]
+    recording = np.frombuffer(b"".join(frames + published), np.uint8)
+    assert sum(map(len, payloads)) - len(recording) < 30_000  # Handshakes and headers.
+    up, down = (sum(row[key] for row in rounds_in(run)) for key in ("bytes_up", "bytes_down"))
+    assert sum(map(len, frames)) + 3 * sum(map(len, published)) == pytest.approx(up + down, rel=0.05)
+    assert sum(map(len, published)) == pytest.approx(down / 3, rel=0.1)  # One copy for the three devices.
     expected = len(recording) / 256
     assert ((np.bincount(recording) - expected) ** 2 / expected).sum() < 420  # chi-squared, one in a billion
     assert not any(word in b"".join(payloads) for word in (b"weight", b"points", problem.start.tobytes()[:8]))

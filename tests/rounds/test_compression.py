@@ -143,7 +143,7 @@ def test_a_model_is_published_once_and_a_device_that_misses_it_asks_again(tmp_pa
 
 @pytest.mark.parametrize("rounds", [3, 10])
 def test_trying_a_sample_does_no_harm_to_a_regression_of_low_rank(tmp_path, fleet_for, rounds):
-    problem = Regression(tmp_path, [1500] * 3, features=200, outputs=100)
+    problem = Regression(tmp_path, [1500] * 3, features=195, outputs=100)  # A little over 19 blocks.
     problem.rate *= 4
     problem.examples = [
         (x, np.outer(x.sum(axis=1) / 14, np.ones(100, np.float32))) for x, _ in problem.examples
