@@ -1,5 +1,7 @@
 """Keeps a job going for each running task in the store, and tells the store what each waits for."""
 
+import logging
+
 from coordinator.fleet.signatory import Signatory
 from coordinator.queries.job import QueryJob
 from coordinator.queries.standardizing import StandardizingJob
@@ -7,11 +9,14 @@ from coordinator.query_task import QueryTask
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.task_job import TaskJob
 from coordinator.rounds.training import TrainingJob
+from coordinator.store.outage import Outage
 from coordinator.store.store import Store
 from coordinator.store.tables import State, TaskRow
 from coordinator.store.tasks import settings_of
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.randomness import Entropy
+
+log = logging.getLogger(__name__)
 
 
 class TaskBoard:
@@ -46,7 +51,13 @@ class TaskBoard:
                 return
             self._scheduler.add(job)
         job.rounds = row.rounds
-        job.review(now)
+        try:
+            job.review(now)
+        except Outage:
+            raise
+        except Exception as error:  # A query concludes here, from totals that devices can fill with rubbish.
+            log.exception("%s failed.", row.name)
+            job.fail(error)
         working = len(job.round.members) if job.round else 0
         if not job.done and (job.detail, job.sat_out, working) != (row.detail, row.sat_out, row.working):
             self._tasks.change(

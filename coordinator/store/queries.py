@@ -31,8 +31,8 @@ class Queries:
         with self._sessions.begin() as session:
             session.merge(run)
             session.add_all([summary] if summary else [])
-            session.execute(delete(BatchRow).filter_by(task=run.task))  # No command can change the task now.
-            task = session.get_one(TaskRow, run.task)
+            session.execute(delete(BatchRow).filter_by(task=run.task))
+            task = session.get_one(TaskRow, run.task, with_for_update=True)
             task.round, task.detail, task.sat_out = run.number, run.failure or "", sat_out
             if task.state == State.RUNNING and (is_last or run.number >= task.rounds):
                 has_result = session.scalar(select(exists().where(RoundRow.task == run.task)))

@@ -70,7 +70,9 @@ def test_a_seed_repeats_a_simulation_exactly_on_any_number_of_cores(site, tmp_pa
         site.edgefed(
             "simulate", task, "--data", problem.data, "--out", out, "--seed", seed, "--workers", workers
         )
-        return (out / "model.onnx").read_bytes(), [row | {"seconds": None} for row in rounds_in(out)]
+        return (out / "model.onnx").read_bytes(), [
+            row | {"seconds": None, "phases": None} for row in rounds_in(out)
+        ]
 
     alone = simulate(1, 1)
     assert simulate(1, 3) == alone

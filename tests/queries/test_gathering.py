@@ -4,6 +4,7 @@ import pytest
 
 from coordinator.results import write_results
 from edge_agent.core.masking.exchange import Confirmation, Shares
+from edge_agent.core.queries import Inquiry
 from tests.queries.fleets import AGES, EXACT, ages
 
 
@@ -81,6 +82,16 @@ def test_noise_is_never_drawn_twice_for_a_round_that_was_lost(fleet_of):
     fleet.before_reply(0, Confirmation, lambda _: fleet.restart_coordinator())
     assert "even if its round was lost" in fleet.run().task.detail
     assert fleet.charges() == pytest.approx([0.02436] * 3, rel=0.01)
+
+
+def test_a_fault_in_concluding_pauses_the_query_and_loses_no_answer(fleet_of, monkeypatch):
+    fleet = fleet_of(ages(*[30] * 6), **AGES, **EXACT).only(range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(Inquiry, "result", lambda _: 1 / 0)
+        assert fleet.run().task.state == "paused"
+    fleet.store.tasks.change(fleet.task_id, while_in=["paused"], state="running")
+    assert fleet.run().result["counts"] == [3, 0]
+    assert fleet.answers() == [1, 1, 1, 0, 0, 0]
 
 
 def test_a_series_keeps_its_beat_sees_new_rows_and_records_its_gaps(fleet_of, tmp_path):
