@@ -58,7 +58,7 @@ class TaskBoard:
         except Exception as error:  # A query concludes here, from totals that devices can fill with rubbish.
             log.exception("%s failed.", row.name)
             job.fail(error)
-        working = len(job.round.members) if job.round else 0
+        working = sum(len(round_.members) for round_ in job.running)
         if not job.done and (job.detail, job.sat_out, working) != (row.detail, row.sat_out, row.working):
             self._tasks.change(
                 row.id, while_in=[State.RUNNING], detail=job.detail, sat_out=job.sat_out, working=working

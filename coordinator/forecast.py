@@ -4,13 +4,15 @@ import math
 import os
 from dataclasses import replace
 
-from coordinator.compression.channels import Automatic, Channel, channels_for
+from coordinator.compression.channels import Automatic
 from coordinator.compression.downlink import Downlink
 from coordinator.compression.traffic import fit_budget, key_bytes, upload_bytes
 from coordinator.privacy_settings import DEFAULT_CLIP
 from coordinator.query_task import QueryTask
+from coordinator.rounds.averaging import task_channels
 from coordinator.rounds.noisy_sum import counts_layout, total_deviation
 from coordinator.rounds.private_averaging import PrivateAveraging
+from coordinator.strategies.checkpoint import Checkpoint
 from coordinator.task import Task
 from edge_agent.core.masking.graph import MAX_COHORT
 from edge_agent.core.plan import Plan, Weights
@@ -32,7 +34,7 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
     training, privacy = task.training, task.privacy
     if budget := task.compression.bytes_per_round:
         least = fit_budget(
-            _channels(task, plan),
+            task_channels(task, plan, os.urandom),
             budget,
             training.devices_per_round,
             privacy.masks,
@@ -80,7 +82,9 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
 
 def describe_forecast(task: Task, plan: Plan, weights: Weights, *, fleet_size: int) -> str:
     devices, floats = task.training.devices_per_round, 4 * sum(tensor.size for tensor in weights.values())
-    down = Downlink(plan, weights, exact=task.compression.name == "none").source.whole.size
+    down = Downlink(
+        plan, task.algorithm.begin(Checkpoint([weights])).models, exact=task.compression.name == "none"
+    ).source.whole.size
     rows = [
         (
             "Rounds",
@@ -128,7 +132,7 @@ def _upload(task: Task, plan: Plan) -> str:
         return f"about {size(layout.packed_bytes + key_bytes(devices, masks))}"
     if budget := task.compression.bytes_per_round:
         return f"at most {size(budget)}"
-    channels = _channels(task, plan)
+    channels = task_channels(task, plan, os.urandom)
     first = size(upload_bytes(channels, devices, masks, sums=2))
     if any(isinstance(channel, Automatic) for channel in channels):
         return f"about {first} at first, and less once totals show that to be safe,"
@@ -172,10 +176,6 @@ def _fleet_rows(task: Task, fleet_size: int) -> list[tuple[str, str]]:
             ("Budgets", f"devices stop at epsilon {Policy.epsilon:g} unless their policy allows more")
         )
     return rows
-
-
-def _channels(task: Task, plan: Plan) -> list[Channel]:
-    return channels_for(plan, task.compression, os.urandom, rounds=task.rounds)
 
 
 def _sums(task: Task) -> int:

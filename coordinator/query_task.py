@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import ClassVar
 
 from coordinator.privacy_settings import PrivacySettings
-from coordinator.task import CohortSettings, require_range
+from coordinator.task import CohortSettings
 from coordinator.words import with_labels
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.masking.graph import MAX_COHORT, MIN_COHORT
 from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.offers import require_name
 from edge_agent.core.queries import Inquiry, Query, devices_needed
-from edge_agent.core.settings import require
+from edge_agent.core.settings import require, require_range
 
 DEFAULT_PRIVACY = {"epsilon": 1.0}
 YEAR = 366 * 86_400

@@ -30,7 +30,7 @@ def has_results(store: Store, task_id: str) -> bool:
 def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dict[str, Any]:
     """Returns the summary, with `extra` in it. The files agree with each other even while rounds go on."""
     row = store.tasks.get(task_id)
-    latest, weights = (row.round, None) if row.kind == "query" else store.tasks.weights(task_id)
+    latest, checkpoint = (row.round, None) if row.kind == "query" else store.tasks.checkpoint(task_id)
     summary: dict[str, Any] = summarise(store, task_id, up_to=latest) | extra
     evaluations = {each.round: evaluation_status(each) for each in store.tasks.evaluations(task_id)}
     rounds = [
@@ -38,10 +38,16 @@ def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dic
         for each in store.tasks.rounds(task_id)[: summary["rounds"]]
     ]
     prepare_folder(out)
-    if weights is None:
+    if checkpoint is None:
         write_atomically(out / "result.csv", query_csv(summary.get("series") or [summary]))
     else:
-        write_atomically(out / "model.onnx", compiler.with_weights(store.tasks.model(task_id), weights))
+        model = store.tasks.model(task_id)
+        clusters = checkpoint.models if "clusters" in summary["strategy"] else []
+        files = {"model": checkpoint.weights} | {
+            f"cluster-{slot + 1}": each for slot, each in enumerate(clusters)
+        }
+        for name, weights in files.items():
+            write_atomically(out / f"{name}.onnx", compiler.with_weights(model, weights))
     write_atomically(out / "rounds.jsonl", "".join(f"{json.dumps(each)}\n" for each in rounds).encode())
     write_atomically(out / "result.json", (json.dumps(summary, indent=2) + "\n").encode())
     write_report(out, summary, rounds)

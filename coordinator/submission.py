@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from coordinator.compiler.settings import compile_task
 from coordinator.forecast import describe_forecast, describe_query, settle
 from coordinator.query_task import DEFAULT_PRIVACY, QueryTask
 from coordinator.simulation_settings import SimulationSettings
@@ -118,7 +117,7 @@ def query_tables(kind: str, dataset: str, column: str | None, keys: Mapping[str,
 
 def prepare(task: Task, model: Path | bytes, *, source: str) -> TrainingSubmission:
     try:
-        compiled = compile_task(model, task.model, task.training, task.data)
+        compiled = task.compile(model)
     except EdgefedError as error:
         raise EdgefedError(f"{source}: {error}") from error
     classes = compiled.plan.scoring.classes if task.model.loss == "cross_entropy" else 2

@@ -1,25 +1,35 @@
 """A task file: what it may say, and the checks that it passes before any round."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from coordinator.compiler.settings import LearningSettings, ModelSettings
+from coordinator.compiler.settings import LearningSettings, ModelSettings, compile_task
 from coordinator.compression.scales import narrowest_ring
 from coordinator.compression.settings import CompressionSettings
 from coordinator.privacy_settings import PrivacySettings
 from coordinator.simulation_settings import SimulationSettings
+from coordinator.strategies.catalogue import personalization_from, strategy_from
+from coordinator.strategies.combining import Buffer, Combining
+from coordinator.strategies.compatibility import check_strategy
+from coordinator.strategies.strategy import Strategy
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.learning.personal import Personalization
+from edge_agent.core.learning.rules import Corrected
 from edge_agent.core.masking.graph import MIN_COHORT, graph_for
+from edge_agent.core.plan import LocalTerms
 from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.offers import require_name
-from edge_agent.core.settings import require
+from edge_agent.core.protocol.work import Method
+from edge_agent.core.settings import require, require_range
 
+if TYPE_CHECKING:
+    from coordinator.compiler import CompiledModel
 
-def require_range(record: object, low: float, high: float, *keys: str) -> None:
-    for key in keys:
-        value = getattr(record, key)
-        require(low <= value <= high, f"`{key}` must be from {low:,} to {high:,}, not {value}.")
+TRAINING_SHARE = 0.8
+"""Of `train_timeout`. The rest is for a device that stops at its deadline to say so."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,14 +73,13 @@ class TrainingSettings(CohortSettings, LearningSettings):
 class EvaluationSettings:
     every: int = 5
     """With a holdout, the model is scored after every so many rounds, and after the last."""
+    devices: int | None = None
+    """Left out, as many as train in a round."""
 
     def __post_init__(self) -> None:
+        if self.devices is not None:
+            require_range(self, 1, 100_000, "devices")
         require_range(self, 1, 1_000_000, "every")
-
-
-@dataclass(frozen=True)
-class StrategySettings:
-    name: Literal["fedavg"] = "fedavg"
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,8 @@ class Task:
     data: DataSpec
     training: TrainingSettings
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
-    strategy: StrategySettings = field(default_factory=StrategySettings)
+    strategy: dict[str, Any] = field(default_factory=dict)
+    personalization: dict[str, Any] = field(default_factory=dict)
     compression: CompressionSettings = field(default_factory=CompressionSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
     simulation: SimulationSettings = field(default_factory=SimulationSettings)
@@ -101,8 +111,52 @@ class Task:
             "Ask for noised ones with `mean` queries, "
             "and give them as `mean` and `scale` in [data].",
         )
+        # The tables get their defaults, so that a stored task keeps its meaning if those change.
+        object.__setattr__(self, "strategy", {"name": "fedavg"} | self.strategy | _keys(self.algorithm))
+        object.__setattr__(
+            self, "personalization", {"name": "none"} | self.personalization | _keys(self.personal)
+        )
         check_cohort(self.training, self.privacy)
-        _check_compression(self.compression, self.privacy, self.training.devices_per_round)
+        check_strategy(self)
+        for cohort in (self.cohort, self.evaluation_cohort):
+            check_cohort(cohort, self.privacy)
+        _check_compression(self.compression, self.privacy, self.cohort.devices_per_round)
+
+    @cached_property
+    def algorithm(self) -> Strategy:
+        return strategy_from(self.strategy)
+
+    @cached_property
+    def combining(self) -> Combining:
+        return self.algorithm.combining(self.training.devices_per_round)
+
+    @cached_property
+    def personal(self) -> Personalization:
+        return personalization_from(self.personalization)
+
+    def compile(self, model: Path | bytes) -> "CompiledModel":
+        asked = zip(astuple(self.algorithm.local_rule().terms), astuple(self.personal.terms), strict=True)
+        terms, keep_local = LocalTerms(*map(any, asked)), self.personal.keeps_local
+        return compile_task(model, self.model, self.training, self.data, terms=terms, keep_local=keep_local)
+
+    @property
+    def bears_sampling(self) -> bool:
+        """A sample of an update is noisy. Only a plain step on one mean lets that noise average out."""
+        strategy = self.algorithm
+        return strategy.local_rule().slots == 1 and not (
+            strategy.replaces("combining") or strategy.replaces("move")
+        )
+
+    def method(self, round_: int, *, lineage: str) -> Method:
+        training, rule = self.training, self.algorithm.local_rule()
+        return Method(
+            training.epochs,
+            training.rate_at(min(round_, training.rounds), training.rounds),
+            TRAINING_SHARE * training.train_timeout,
+            training.momentum,
+            replace(rule, lineage=lineage) if isinstance(rule, Corrected) else rule,
+            self.personal,
+        )
 
     @property
     def rounds(self) -> int:
@@ -112,15 +166,27 @@ class Task:
     def noise(self) -> Noise | None:
         return self.privacy.noise_for(self.privacy.participations or 1)
 
-    @property
+    @cached_property
     def cohort(self) -> CohortSettings:
+        """Of one sum of updates."""
+        training, combining = self.training, self.combining
+        if group := combining.group:
+            spare = 1 if isinstance(combining, Buffer) else training.over_selection
+            return replace(training, devices_per_round=group, min_devices=group, over_selection=spare)
+        return self._cohort_of(training.devices_per_round, fewest=combining.fewest)
+
+    @cached_property
+    def evaluation_cohort(self) -> CohortSettings:
+        return self._cohort_of(self.evaluation.devices or self.training.devices_per_round, fewest=1)
+
+    def _cohort_of(self, devices: int, *, fewest: int) -> CohortSettings:
         """Under noise a small round would cost as much as a full one and add mostly noise, so none is run."""
-        if not self.privacy.noised:
-            return self.training
-        return replace(
-            self.training,
-            min_devices=max(self.training.min_devices, self.training.devices_per_round * 3 // 4),
-        )
+        fewest = max(fewest, self.training.min_devices, devices * 3 // 4 if self.privacy.noised else 1)
+        return replace(self.training, devices_per_round=devices, min_devices=fewest)
+
+
+def _keys(chosen: Strategy | Personalization) -> dict[str, Any]:
+    return {key: value for key, value in asdict(chosen).items() if value is not None}
 
 
 def check_cohort(cohort: CohortSettings, privacy: PrivacySettings) -> None:

@@ -117,7 +117,7 @@ class Agent:
         self._events.record(dataset, **columns)
 
     def predict(self, name: str, x: ArrayLike) -> NDArray[Any]:
-        """From the released model `name` or, if there is none, the latest global model of the task `name`."""
+        """From the released model `name` or else this device's latest model of the task `name`."""
         return self._predictions.predict(name, x)
 
     @contextmanager
@@ -137,8 +137,8 @@ class Agent:
             )
             ledger = stack.enter_context(closing(Ledger(home.ledger)))
             conditions = stack.enter_context(self._conditions(ledger))
-            keepsakes = Keepsakes(home.tasks)
-            stack.callback(self._save, keepsakes)
+            keepsakes, personal = Keepsakes(home.tasks), Keepsakes(home.personal, kept=256)
+            stack.callback(self._save, keepsakes, personal)
             worker = stack.enter_context(Worker(self._uplink.wake))
             bench = Bench(threads=self._settings.training.threads)
             workshop = Workshop(
@@ -150,6 +150,7 @@ class Agent:
                 worker.run,
                 keepsakes,
                 self._models.remember,
+                personal,
             )
             equipment = Equipment(
                 self._identity, trust, workshop, ledger, os.urandom, self._notify, self._shelf
@@ -165,8 +166,10 @@ class Agent:
             if device.rounds_joined == rounds_before and device.idle:
                 workshop.bench.clear()
                 device.downloads = {}
-                self._save(workshop.keepsakes)
+                self._save(workshop.keepsakes, workshop.personal)
                 self._uplink.stopping |= until_rest and "onnxruntime" in sys.modules
+            elif workshop.personal.changed:
+                self._save(workshop.personal)
             self._expire_events()
             rounds_before = device.rounds_joined
 
@@ -174,12 +177,13 @@ class Agent:
         with suppress(OSError):
             self._events.expire()
 
-    def _save(self, keepsakes: Keepsakes) -> None:
+    def _save(self, *keepsakes: Keepsakes) -> None:
         try:
-            keepsakes.save()
+            for each in keepsakes:
+                each.save()
             self._models.save()
         except OSError as error:
-            log.warning("The latest models can't be saved, and will be downloaded again: %s", error)
+            log.warning("The latest models can't be saved: %s", error)
 
     @contextmanager
     def _conditions(self, ledger: Ledger) -> Iterator[Conditions]:
@@ -203,7 +207,11 @@ class Agent:
         place = (
             f"{event.task}, round {event.round}: " if event.round else f"{event.task}: " if event.task else ""
         )
-        level = logging.WARNING if event.kind in ("sat_out", "refused", "install_failed") else logging.INFO
+        level = (
+            logging.WARNING
+            if event.kind in ("sat_out", "refused", "reset", "install_failed")
+            else logging.INFO
+        )
         log.log(
             level, "%s", printable(f"{place}{event.message}" + (f" [{event.reason}]" if event.reason else ""))
         )

@@ -20,7 +20,7 @@ def standing_bytes(plan: Plan) -> int:
     """What a trainer holds between steps."""
     weights = 4 * sum(map(prod, [*plan.shapes.values(), *plan.local_shapes.values()]))
     # The weights as they arrive, once decoded, and as they are returned.
-    copies = 3 + bool(plan.terms.pull) + plan.terms.corrected
+    copies = 3 + plan.terms.pulled + plan.terms.corrected
     return (
         _RUNTIME_BYTES
         + 2 * 4 * sum(map(prod, plan.state_shapes))

@@ -19,7 +19,7 @@ class Optimizer:
 
     def __init__(self, recipe: Recipe, weights: Values, local: frozenset[str]) -> None:
         self._recipe, self._weights, self._local = recipe, weights, local
-        self.rate = Value(())
+        self.rate, self.pull = Value(()), Value(())
         self.anchors, self.corrections = ({n: Value(w.shape) for n, w in weights.items()} for _ in range(2))
         self.state: dict[tuple[str, str], Value] = {}
         """Tensors that start at zero."""
@@ -41,8 +41,8 @@ class Optimizer:
         terms, result = self._recipe.terms, {}
         for name, gradient in gradients.items():
             extras = [self.corrections[name]] if terms.corrected else []
-            if terms.pull:
-                extras.append((self._weights[name] - self.anchors[name]) * terms.pull)
+            if terms.pulled:
+                extras.append((self._weights[name] - self.anchors[name]) * self.pull)
             if extras:
                 extra = reduce(Value.__add__, extras)
                 gradient += extra * factor if factor else extra

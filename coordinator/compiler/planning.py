@@ -167,7 +167,7 @@ class Planner:
 
     def _emit(self, inputs: Values, outputs: Values) -> bytes:
         standing = (
-            {names.LEARNING_RATE: self._optimizer.rate}
+            {names.LEARNING_RATE: self._optimizer.rate, names.PULL: self._optimizer.pull}
             | numbered("state", self._state)
             | numbered("anchor", self._optimizer.anchors.values())
             | numbered("correction", self._optimizer.corrections.values())

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
 from numbers import Integral
 from typing import Literal, get_args
 
@@ -82,7 +81,6 @@ class Recipe(StepOptions, ModelOptions):
         ModelOptions.__post_init__(self)
         _require_choice("loss", self.loss, get_args(Loss))
         _require_choice("keep_local", self.keep_local or "head", get_args(KeepLocal))
-        require(isfinite(self.terms.pull) and self.terms.pull >= 0, "`pull` must be a number of at least 0.")
         require(
             has_accuracy(self.loss) or len(self.class_weights) == 0,
             f'`class_weights` need a cross-entropy, not loss = "{self.loss}". Remove them.',

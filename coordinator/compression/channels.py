@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from coordinator.compression.fractions import FEWEST_ROUNDS, Fraction
+from coordinator.compression.fractions import Fraction
 from coordinator.compression.scales import Gauge
 from coordinator.compression.settings import CompressionSettings
 from edge_agent.core.compression.hadamard import BLOCK, Floats, padded_size
@@ -136,8 +136,9 @@ class OwnScale(Channel):
 
 
 def channels_for(
-    plan: Plan, settings: CompressionSettings, entropy: Entropy, *, rounds: int
+    plan: Plan, settings: CompressionSettings, entropy: Entropy, *, samples: bool
 ) -> list[Channel]:
+    """Unless it `samples`, the default sends every value."""
     shapes = dict(enumerate(plan.shapes.values()))
     sizes = {index: math.prod(shape) for index, shape in shapes.items()}
     small_model = (
@@ -165,7 +166,7 @@ def channels_for(
         channels.append(Exact(small, sum(sizes[index] for index in small), bits=32))
     for index in [index for index in rest if index not in small]:
         sides = shapes[index][0] + sizes[index] // shapes[index][0]
-        if settings.name == "auto" and (rounds >= FEWEST_ROUNDS or settings.bytes_per_round):
+        if settings.name == "auto" and samples:
             channels.append(Automatic(index, shapes[index]))
         elif settings.name == "low_rank" and padded_size(rank * sides) < sizes[index]:
             channels.append(SharedBasis(index, shapes[index], bits, rank, entropy))

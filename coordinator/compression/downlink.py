@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 from coordinator.compression.channels import SMALL_MODEL
 from edge_agent.core.compression.hadamard import BLOCK
@@ -19,10 +20,12 @@ STEP_OF_CHANGE = 0.5
 
 
 class Downlink:
-    def __init__(self, plan: Plan, weights: Weights, *, exact: bool) -> None:
-        exact = exact or sum(tensor.size for tensor in weights.values()) <= SMALL_MODEL
+    def __init__(self, plan: Plan, models: Sequence[Weights], *, exact: bool) -> None:
+        exact, weights = exact or plan.parameters <= SMALL_MODEL, _end_to_end(models)
         self._exact = [
-            exact or name in plan.statistics or tensor.size < BLOCK for name, tensor in weights.items()
+            exact or name in plan.statistics or tensor.size < BLOCK
+            for model in models
+            for name, tensor in model.items()
         ]
         self._steps: deque[tuple[Step, Parcel]] = deque(maxlen=KEPT_STEPS)
         self._weights = weights
@@ -36,8 +39,8 @@ class Downlink:
     def parcels(self) -> list[Parcel]:
         return [self._whole, *(parcel for _, parcel in self._steps)]
 
-    def advance(self, weights: Weights) -> None:
-        before = self._snapshot
+    def advance(self, models: Sequence[Weights]) -> None:
+        before, weights = self._snapshot, _end_to_end(models)
         snapshot = Snapshot.of(
             weights,
             [
@@ -69,3 +72,7 @@ class Downlink:
         ideal = math.log2(min(COARSEST_STEP * size, STEP_OF_CHANGE * change or math.inf))
         # A new step size costs a bit for every value, so it changes only when it is well off.
         return before if before is not None and (not change or abs(before - ideal) < 1) else round(ideal)
+
+
+def _end_to_end(models: Sequence[Weights]) -> Weights:
+    return {f"{slot}:{name}": tensor for slot, model in enumerate(models) for name, tensor in model.items()}

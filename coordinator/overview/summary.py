@@ -22,6 +22,8 @@ _ROUND_FIELDS = (
     "attempts",
     "epsilon",
     "clip",
+    "elapsed",
+    "undone",
     "phases",
 )
 
@@ -53,10 +55,13 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
         summary
         | _privacy(store, task_id, task)
         | {
+            "strategy": task.strategy,
+            "personalization": task.personalization,
             "parameters": row.parameters,
             "loss": last.loss,
             "evaluation": evaluation and evaluation_status(evaluation),
-            "warning": _warning(store.history.latest(RoundRow, task_id, up_to=1) or last, last),
+            "warning": _warning(store.history.latest(RoundRow, task_id, up_to=1) or last, last)
+            or _local_parts(task),
         }
     )
 
@@ -86,6 +91,12 @@ def _warning(first: RoundRow, last: RoundRow) -> str | None:
         f"The loss rose from {began:.3g} to {ended:.3g}, so this model is of no use. "
         "Lower `learning_rate`, or look for wild values in the data."
     )
+
+
+def _local_parts(task: Task) -> str | None:
+    if task.personal.keeps_local or task.model.local:
+        return "Parts of this model train on each device alone. In model.onnx they are untrained."
+    return None
 
 
 def _privacy(store: Store, task_id: str, task: Task) -> dict[str, object]:

@@ -71,7 +71,7 @@ class QueryJob(TaskJob):
             self._clock_offset = time.time() - now  # The store keeps dates, and `now` is not one.
             self._settled = now + self._clock_offset + RETURN_SECONDS * self._is_resumed
         self._date = now + self._clock_offset
-        if self.round or self.done:
+        if self.running or self.done:
             return
         if not self._tally and self._date >= self._due:
             self._begin_run()

@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from coordinator.compiler.settings import compile_task
 from coordinator.fleet.signatory import Signatory
 from coordinator.rounds.noisy_sum import noisy_total
 from coordinator.rounds.round import Round, Script, TooFew
@@ -75,6 +74,6 @@ class StandardizingJob(TaskJob):
             for key, usual in (("means", 0.0), ("deviations", 1.0))
         )
         task = replace(self._task, data=replace(self._task.data, mean=means, scale=scales))
-        compiled = compile_task(self._tasks.model(self.id), task.model, task.training, task.data)
+        compiled = task.compile(self._tasks.model(self.id))
         self._tasks.replace_model(self.id, task, model=compiled.model, plan=compiled.plan)
         self.done = True

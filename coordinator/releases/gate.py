@@ -47,7 +47,7 @@ class ComparisonJob(Job):
 
     def settle(self, targets: Sequence[Peer]) -> bool:
         """Sizes the cohort. Returns True once this stage has all the scores that it can get."""
-        if self.round:
+        if self.running:
             return False
         fresh = [peer for peer in targets if self.concerns(peer) and peer.id not in self._unable]
         own = sum(map(self._candidate.is_on, fresh))
@@ -63,12 +63,12 @@ class ComparisonJob(Job):
     def concerns(self, peer: Peer) -> bool:
         return self._candidate.targets(peer) and peer.id not in self._scored
 
-    def preference(self, peer: Peer) -> int:
+    def rank(self, peers: list[Peer]) -> list[Peer]:
         """A small stage borrows from later ones."""
-        return not self._candidate.is_on(peer)
+        return sorted(peers, key=lambda peer: not self._candidate.is_on(peer))
 
-    def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
-        super().note_refusal(peer, reason, now)
+    def note_refusal(self, round_: Round, peer: Peer, reason: Reason) -> None:
+        super().note_refusal(round_, peer, reason)
         if reason not in _PASSING_REASONS:
             self._unable.add(peer.id)
 
@@ -85,6 +85,7 @@ class ComparisonJob(Job):
             privacy=PrivacySettings(),
         )
         try:
+            yield from sums.work("scores")
             total, scores = yield from sums.scores(len(ComparisonSums._fields))
             result = GateRow(
                 release=row.id,

@@ -37,7 +37,7 @@ class Job(ABC):
 
     def __init__(self, cohort: CohortSettings, signatory: Signatory, entropy: Entropy) -> None:
         self.cohort, self._signatory, self._entropy = cohort, signatory, entropy
-        self.round: Round | None = None
+        self.running: list[Round] = []
         self.done = False
         self.waiting_for = "waiting for devices"
         self.short_since: float | None = None
@@ -51,6 +51,10 @@ class Job(ABC):
     def play(self, round_: Round) -> Script[None]:
         """One attempt at the next round."""
 
+    def next_cohort(self) -> bool:
+        """Whether the job wants another round now. If it does, `cohort` is that round's."""
+        return not self.running
+
     def fail(self, error: Exception) -> None:
         """A round has raised. Unless this does otherwise, it is tried again."""
         self.waiting_for = f"failing: {error}"
@@ -58,9 +62,9 @@ class Job(ABC):
     def concerns(self, peer: Peer) -> bool:
         return peer.labels.issuperset(self.cohort.labels)
 
-    def preference(self, peer: Peer) -> int:
-        """Devices with a lower number are chosen first, and at random among equals."""
-        return 0
+    def rank(self, peers: list[Peer]) -> list[Peer]:
+        """With the devices to choose first at the front. They come in random order."""
+        return peers
 
     def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
         """What keeps a device that this job concerns from taking part now."""
@@ -75,18 +79,18 @@ class Job(ABC):
 
     @property
     def detail(self) -> str:
-        return self.round.waiting_for if self.round else self.waiting_for
+        return self.running[0].waiting_for if self.running else self.waiting_for
 
     @property
     def sat_out(self) -> dict[str, int]:
         return dict(Counter(str(refusal.reason) for refusal in self._refusals.values()))
 
-    def note_refusal(self, peer: Peer, reason: Reason, now: float) -> None:
+    def note_refusal(self, round_: Round, peer: Peer, reason: Reason) -> None:
         earlier = self._refusals.get(peer.id)
         rest = (
             min(2 * earlier.rest, LONGEST_REST) if earlier and reason != Reason.NOT_ELIGIBLE else FIRST_REST
         )
-        self._refusals[peer.id] = _Refusal(peer, reason, rest, now + rest)
+        self._refusals[peer.id] = _Refusal(peer, reason, rest, round_.now + rest)
 
     def forget_refusals(self) -> None:
         self._refusals = {}
@@ -107,6 +111,7 @@ class Job(ABC):
         privacy: PrivacySettings,
         noise: Noise | None = None,
         before_upload: Callable[[Iterable[str]], None] = lambda _: None,
+        publishes: bool = True,
     ) -> Sums:
         terms = Terms(
             protocol=PROTOCOL_VERSION,
@@ -115,12 +120,12 @@ class Job(ABC):
             round=number,
             epoch=round_.epoch,
             ticket=round_.ticket,
-            max_devices=self.cohort.devices_per_round,
+            max_devices=round_.cohort.devices_per_round,
             masking=privacy.masking,
             assumed=privacy.assumed,
             work=work,
             noise=noise,
-            key=self._entropy(SEED_BYTES),
+            key=self._entropy(SEED_BYTES) if publishes else b"",
         )
         round_.publisher.offer(terms, parcels)
         return Sums(

@@ -5,10 +5,11 @@ from typing import Any
 
 from coordinator.compression.channels import Sampled
 from coordinator.privacy_settings import DEFAULT_CLIP
-from coordinator.rounds.averaging import Average, as_tensors
+from coordinator.rounds.averaging import as_tensors
 from coordinator.rounds.noisy_sum import noisy_total
 from coordinator.rounds.round import Script
 from coordinator.rounds.sums import Sums
+from coordinator.strategies.average import Average
 from coordinator.task import Task
 from edge_agent.core.plan import Plan
 from edge_agent.core.privacy import learning
@@ -47,7 +48,7 @@ class PrivateAveraging:
         adaptive = bool(self._task.privacy.adaptive_clipping)
         return {"projections": (self._projection,), "clipping": self._clipping, "adaptive": adaptive}
 
-    def average(self, sums: Sums) -> Script[Average]:
+    def average(self, sums: Sums) -> Script[list[Average]]:
         total = yield from noisy_total(sums, self.measures, self._entropy, signal=self.signal(sums.devices))
         channel, devices = self._channel, total.devices
         mean = self._clipping.decode(total.counts[learning.UPDATE], channel.count).astype("f") / devices
@@ -56,7 +57,11 @@ class PrivateAveraging:
             within = learning.mean_share(total.counts[learning.WITHIN_CLIP][0], devices)
             self._clip = min(max(self._clip * math.exp(-CLIP_RATE * (within - 0.5)), 1e-12), 1e12)
         (loss_share,) = total.mean_shares(learning.LOSS)
-        return Average(update, devices, None, loss_share * self._task.privacy.loss_bound, self._clip)
+        bound, error = (
+            self._task.privacy.loss_bound,
+            total.deviations[learning.LOSS] / (2 * learning.HALF * devices),
+        )
+        return [Average({0: update}, devices, None, loss_share * bound, 5 * error * bound, self._clip)]
 
     def back_off(self) -> None:
         self._unevenness *= 8

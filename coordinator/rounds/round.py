@@ -53,7 +53,7 @@ class Round:
         switchboard: Switchboard,
         *,
         recruit: Callable[[], Peer | None],
-        on_decline: Callable[[Peer, Reason, float], None],
+        on_decline: Callable[["Round", Peer, Reason], None],
     ) -> None:
         self.epoch, self.ticket, self.cohort = epoch, ticket, cohort
         self.members: dict[str, Peer] = {}
@@ -62,6 +62,9 @@ class Round:
         self.phases: list[dict[str, Any]] = []
         self._watch_at = -math.inf
         self._switchboard, self._recruit, self._on_decline = switchboard, recruit, on_decline
+        self.answered_after: dict[str, float] = {}
+        """How many seconds each device took over the last thing that it answered."""
+        self._asked_at: dict[str, float] = {}
         self._pending: dict[str, Peer] = {}
         self._answers = 0
         self._bytes_up = self._bytes_down = 0
@@ -87,24 +90,27 @@ class Round:
         return f"waiting for {self._ask.what}: {self._answers} of {wanted} (needs {self._ask.quorum})"
 
     def start(self, script: Script[None], now: float) -> None:
-        self._script = script
+        self._script, self.now = script, now
         self._open(next(script), now)
 
     def receive(self, peer: Peer, reply: Reply, now: float) -> None:
+        self.now = now
         if isinstance(reply, Decline):
-            self._on_decline(peer, reply.reason, now)
+            self._on_decline(self, peer, reply.reason)
             self._lose(peer, dismiss=False)
         elif peer.id in self._pending and isinstance(reply, self._ask.reply):
             try:
                 self._ask.take(peer, reply)
             except BadMessage:
-                self._on_decline(peer, Reason.DEVICE_ERROR, now)
+                self._on_decline(self, peer, Reason.DEVICE_ERROR)
                 self._lose(peer)
             else:
                 del self._pending[peer.id]
                 self._answers += 1
+                self.answered_after[peer.id] = now - self._asked_at[peer.id]
 
     def poll(self, now: float) -> None:
+        self.now = now
         for peer in [peer for peer in self.members.values() if peer.gone]:
             self._lose(peer)
         if now >= self._watch_at:
@@ -123,7 +129,6 @@ class Round:
     def _open(self, ask: Ask, now: float) -> None:
         self._ask, self._answers = ask, 0
         self._closes_at, self._opened, self._asked = now + ask.timeout, time.perf_counter(), 0
-        self._asked_at = dict.fromkeys(self.members, now)
         self._watch_at = min(self._closes_at, now + WATCH_SECONDS)
         for peer in self.members.values():
             self._request(peer)
@@ -131,6 +136,7 @@ class Round:
     def _request(self, peer: Peer) -> None:
         self._pending[peer.id] = peer
         self._asked += 1
+        self._asked_at[peer.id] = self.now
         self._switchboard.send(peer, RoundRequest(self.ticket, self._ask.request(peer)))
 
     def _close(self, now: float) -> None:
@@ -156,7 +162,7 @@ class Round:
     def _watch(self, now: float) -> None:
         """A device may work for long, but not be silent for long: the agent answers probes meanwhile."""
         for peer in list(self._pending.values()):
-            silence = now - max(peer.session.stream.last_heard, self._asked_at.setdefault(peer.id, now))
+            silence = now - max(peer.session.stream.last_heard, self._asked_at[peer.id])
             if silence >= self.cohort.reply_timeout:
                 peer.silent_since = now
                 self._lose(peer)

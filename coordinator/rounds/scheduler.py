@@ -36,15 +36,15 @@ class Scheduler:
 
     @property
     def deadline(self) -> float:
-        return min([self._look_at, *(job.round.deadline for job in self.jobs if job.round)])
+        return min([self._look_at, *(round_.deadline for job in self.jobs for round_ in job.running)])
 
     def add(self, job: Job) -> None:
         self.jobs.insert(0, job)
         self.look_again()
 
     def remove(self, job: Job) -> None:
-        if job.round:
-            job.round.abandon()
+        for round_ in job.running:
+            round_.abandon()
         self.jobs.remove(job)
         self.look_again()
 
@@ -52,24 +52,28 @@ class Scheduler:
         self._look_at = -math.inf
 
     def round_of(self, peer: Peer) -> Round | None:
-        return next(
-            (job.round for job in self.jobs if job.round and job.round.members.get(peer.id) is peer), None
-        )
+        rounds = (round_ for job in self.jobs for round_ in job.running)
+        return next((round_ for round_ in rounds if round_.members.get(peer.id) is peer), None)
 
     def poll(self, now: float) -> None:
         for job in self.jobs:
-            if job.round:
-                self._guarded(job, partial(job.round.poll, now))
-                if job.round.over:
-                    job.not_before = now if job.round.members else now + RETRY_SECONDS
-                    job.round = None
+            for round_ in list(job.running):
+                if not job.done:
+                    self._guarded(job, round_, partial(round_.poll, now))
+                if job.done and not round_.over:
+                    round_.abandon()
+                if round_.over:
+                    job.not_before = now if round_.members else now + RETRY_SECONDS
+                    job.running.remove(round_)
                     self.look_again()
         if now >= self._look_at:
             self._look_at, self._claimed = math.inf, set()
-            for job in [job for job in self.jobs if not job.round and not job.done]:
-                self._gather(job, now)
+            for job in list(self.jobs):
+                while not job.done and job.next_cohort() and self._gather(job, now):
+                    pass
 
-    def _gather(self, job: Job, now: float) -> None:
+    def _gather(self, job: Job, now: float) -> bool:
+        """Returns whether a round has started."""
         cohort = job.cohort
         obstacles = {
             peer: job.obstacles(peer, now) for peer in self._switchboard.peers.values() if job.concerns(peer)
@@ -87,7 +91,8 @@ class Scheduler:
             wanted = cohort.min_devices if gathered_at == math.inf else cohort.devices_per_round
             have = f"{len(able)} of {wanted} eligible{explain_obstacles(counts)}"
             job.waiting_for = f"waiting for devices{with_labels(cohort.labels)}: {have}"
-            return
+            self._look_at = min(self._look_at, gathered_at)
+            return False
         free = [peer for peer in able if self._is_free(peer)]
         if now < job.not_before:
             self._look_at = min(self._look_at, job.not_before)
@@ -98,11 +103,13 @@ class Scheduler:
             self._claimed.update(peer.id for peer in free)
         else:
             self._start(job, free, now)
+            return True
+        return False
 
     def _start(self, job: Job, free: list[Peer], now: float) -> None:
         free.sort(key=lambda peer: peer.id)
         self._random.shuffle(free)
-        free.sort(key=job.preference)
+        free = job.rank(free)
         chosen, spare = free[: job.cohort.invitations], free[job.cohort.invitations :]
 
         def recruit() -> Peer | None:
@@ -112,7 +119,7 @@ class Scheduler:
                     return peer
             return None
 
-        job.round = Round(
+        round_ = Round(
             self._epoch,
             next(self._tickets),
             chosen,
@@ -121,11 +128,12 @@ class Scheduler:
             recruit=recruit,
             on_decline=job.note_refusal,
         )
-        self._guarded(job, partial(job.round.start, job.play(job.round), now))
+        job.running.append(round_)
+        self._guarded(job, round_, partial(round_.start, job.play(round_), now))
         self.jobs.remove(job)
         self.jobs.append(job)
 
-    def _guarded(self, job: Job, step: Callable[[], None]) -> None:
+    def _guarded(self, job: Job, round_: Round, step: Callable[[], None]) -> None:
         """A lost file or a fault in one job mustn't stop the others."""
         try:
             step()
@@ -133,8 +141,7 @@ class Scheduler:
             raise
         except Exception as error:
             log.error("A round failed: %s", error, exc_info=not isinstance(error, OSError | EdgefedError))
-            assert job.round
-            job.round.abandon()
+            round_.abandon()
             job.fail(error)
 
     def _is_free(self, peer: Peer) -> bool:

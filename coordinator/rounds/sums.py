@@ -1,13 +1,13 @@
 """The phases that every kind of round shares: have the work done, then sum its results."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.rounds.round import Ask, Round, Script, TooFew
 from edge_agent.core.compression.exact import WideRange
-from edge_agent.core.compression.layout import Layout, PlainSum, Total
+from edge_agent.core.compression.layout import Codec, Layout, PlainSum, Total
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.masking.aggregator import Aggregator, Entries
 from edge_agent.core.masking.exchange import Confirmation, Context, Entry, Release, Shares, Upload
@@ -16,6 +16,8 @@ from edge_agent.core.masking.ring import Vector
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Request, Terms
 from edge_agent.core.records import pack
 from edge_agent.core.segments import EXAMPLES, SCORES
+
+Reading = TypeVar("Reading")
 
 
 def examples_in(total: Total) -> int:
@@ -44,6 +46,9 @@ class Sums:
             signatory.trust,
             before_upload,
         )
+        self.revealed = False
+        """Whether devices may have let a sum be read."""
+        self._quorum = self._cohort.min_devices
         self._masking = terms.masking and not signatory.skips_crypto
         self._terms_digest = terms.digest()
         self._exchanges = 0
@@ -54,27 +59,52 @@ class Sums:
     def devices(self) -> int:
         return len(self._round.members)
 
+    @property
+    def fewest(self) -> int:
+        """The smallest cohort that the task and all these devices accept."""
+        return max(
+            self._cohort.min_devices, *(peer.check_in.min_cohort for peer in self._round.members.values())
+        )
+
+    def hold_cohort(self) -> None:
+        """Any further sum must have every device of the latest."""
+        self._quorum = len(self.contributors)
+
     def work(self, what: str) -> Script[None]:
         """The work precedes the exchange of keys, so that a slow device doesn't count as a dropout."""
         yield self._get_ready(what, self.terms, self._cohort.train_timeout)
         self.require_cohort()
 
-    def scores(self, count: int) -> Script[tuple[Total, list[float]]]:
-        """A whole round whose work gives a few numbers."""
-        yield from self.work("scores")
-        total = yield from self.total(Layout({EXAMPLES: WideRange(1), SCORES: WideRange(count)}))
+    def scores(self, count: int, **more: Codec) -> Script[tuple[Total, list[float]]]:
+        """For work that gives a few numbers."""
+        total = yield from self.total(Layout({EXAMPLES: WideRange(1), SCORES: WideRange(count), **more}))
         return total, total.decode(SCORES).tolist()
 
     def total(self, layout: Layout, *, plus: Vector | None = None) -> Script[Total]:
-        plain = None if self._masking else PlainSum(layout)
-        vector = yield from self._collect(layout, plain) if plain else self._aggregate(layout)
+        if plain := None if self._masking else PlainSum(layout):
+            yield from self._collect(layout, plain.add)
+        vector = plain.total if plain else (yield from self._aggregate(layout))
         if plus:
             vector = [values + more for values, more in zip(vector, plus, strict=True)]
         return Total(layout, layout.split(vector), len(self.contributors), plain.decoded if plain else {})
 
+    def each(self, layout: Layout, read: Callable[[Total], Reading]) -> Script[list[Reading]]:
+        """Every device's own vector, unmasked. One that `read` finds bad is left out."""
+        readings = []
+
+        def take(rings: Sequence[bytes]) -> None:
+            (alone := PlainSum(layout)).add(rings)
+            try:
+                readings.append(read(Total(layout, layout.split(alone.total), 1, alone.decoded)))
+            except BadSum as fault:
+                raise BadMessage(str(fault)) from fault
+
+        yield from self._collect(layout, take)
+        return readings
+
     def require_cohort(self) -> None:
         """A device that has answered may still leave before its phase closes."""
-        if self.devices < self._cohort.min_devices:
+        if self.devices < self._quorum:
             raise TooFew(f"only {self.devices} devices stayed")
 
     def _get_ready(self, what: str, request: Request, timeout: float) -> Ask:
@@ -106,7 +136,7 @@ class Sums:
                 yield self._get_ready("fresh keys", NextSum(), self._cohort.reply_timeout)
             entries, self._entries, self.cohort_size = self._entries, None, self.devices
             graph = graph_for(self.devices, self.terms.assumed)
-            if entries is None or not graph or self.devices < self._cohort.min_devices:
+            if entries is None or not graph or self.devices < self._quorum:
                 raise TooFew(f"{self.devices} devices are too few to mask safely")
             aggregator = Aggregator(
                 entries.context,
@@ -115,7 +145,7 @@ class Sums:
                 pack(layout),
                 layout.rings,
             )
-            quorum = max(graph.fewest_survivors, self._cohort.min_devices)
+            quorum = max(graph.fewest_survivors, self._quorum)
             try:
                 yield self._ask("key shares", aggregator.roster, Shares, aggregator.take_shares, quorum)
                 self._before_upload(self._round.members)
@@ -129,6 +159,7 @@ class Sums:
                 )
             except TooFew:
                 continue  # Nothing has been released, so those that remain can start over with new keys.
+            self.revealed = True
             yield self._ask(
                 "unmasking shares",
                 aggregator.confirmations,
@@ -139,17 +170,16 @@ class Sums:
             self.contributors = aggregator.uploaders
             return aggregator.unmask()
 
-    def _collect(self, layout: Layout, plain: PlainSum) -> Script[Vector]:
-        self.cohort_size, self.contributors = self.devices, []
+    def _collect(self, layout: Layout, add: Callable[[Sequence[bytes]], None]) -> Script[None]:
+        self.cohort_size, self.contributors, self.revealed = self.devices, [], True
         request = Collect(pack(layout), self.devices)
 
         def take(device: str, upload: Upload) -> None:
-            plain.add(upload.rings)
+            add(upload.rings)
             self.contributors.append(device)
 
         self._before_upload(self._round.members)
-        yield self._ask("uploads", lambda _: request, Upload, take, self._cohort.min_devices)
-        return plain.total
+        yield self._ask("uploads", lambda _: request, Upload, take, self._quorum)
 
     def _ask(
         self,

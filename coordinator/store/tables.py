@@ -152,6 +152,9 @@ class RoundRow(Row):
     """Of the device that has given the task the most."""
     clip: Mapped[float | None]
     """The clip that the next round will use."""
+    elapsed: Mapped[float] = mapped_column(default=0)
+    """Seconds since the task's first round began, on the fleet's clock, which a simulation makes up."""
+    undone: Mapped[bool] = mapped_column(default=False)
     phases: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     """Of the attempt that was applied: `what` each waited for, `asked`, `answered` and `seconds`."""
 
@@ -206,6 +209,7 @@ class EvaluationRow(Row):
     loss_spread: Mapped[float]
     accuracy: Mapped[float | None]
     accuracy_spread: Mapped[float | None]
+    accuracy_worst_tenth: Mapped[float | None]
     bytes_up: Mapped[int]
     bytes_down: Mapped[int]
 

@@ -1,9 +1,8 @@
 """Tasks, their rounds and their model files.
 
-A round's weights reach the disk before its row does, so the round that a task row names always has its file.
+A round's checkpoint reaches the disk before its row does, so the round that a task names always has its file.
 """
 
-import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -11,14 +10,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 from sqlalchemy import case, insert, select, true, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.query_task import QueryTask
 from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
+from coordinator.strategies.checkpoint import Checkpoint
 from coordinator.task import Task
-from edge_agent.core.errors import EdgefedError
+from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.plan import Plan, Weights
 from edge_agent.core.records import converter
 from edge_agent.core.settings import require, suggest
@@ -42,7 +41,7 @@ class Tasks:
             row.parameters = plan.parameters
             (self._folder / row.id).mkdir(parents=True)
             self._write_model(row.id, model, plan)
-            write_atomically(self._weights_file(row.id, 0), _to_bytes(weights))
+            write_atomically(self._checkpoint_file(row.id, 0), Checkpoint([weights]).to_bytes())
         return row.id
 
     def add_query(self, task: QueryTask) -> str:
@@ -81,15 +80,19 @@ class Tasks:
             query = select(RoundRow).where(RoundRow.task == task_id, RoundRow.round > after)
             return session.scalars(query.order_by(RoundRow.round)).all()
 
+    def round(self, task_id: str, number: int) -> RoundRow | None:
+        with self._sessions() as session:
+            return session.get(RoundRow, (task_id, number))
+
     def change(self, task_id: str, *, while_in: Sequence[State], **values: object) -> bool:
         """Returns whether the task was in one of those states."""
         with self._sessions.begin() as session:
             query = update(TaskRow).where(TaskRow.id == task_id, TaskRow.state.in_(while_in))
             return session.connection().execute(query.values(**values)).rowcount > 0
 
-    def commit_round(self, row: RoundRow, weights: Weights) -> bool:
+    def commit_round(self, row: RoundRow, checkpoint: Checkpoint, *, keep_from: int) -> bool:
         """Returns False, and stores nothing, if the task has been paused or cancelled meanwhile."""
-        write_atomically(self._weights_file(row.task, row.round), _to_bytes(weights))
+        write_atomically(self._checkpoint_file(row.task, row.round), checkpoint.to_bytes())
         advance = (
             update(TaskRow)
             .where(TaskRow.id == row.task, TaskRow.state == State.RUNNING, TaskRow.round == row.round - 1)
@@ -98,7 +101,10 @@ class Tasks:
         with self._sessions.begin() as session:
             if committed := session.connection().execute(advance).rowcount > 0:
                 session.add(row)
-        self._weights_file(row.task, row.round - 1 if committed else row.round).unlink(missing_ok=True)
+        if committed:
+            self._drop_checkpoints(row.task, before=keep_from)
+        else:
+            self._checkpoint_file(row.task, row.round).unlink()
         return committed
 
     def extend(self, task: TaskRow, more: int) -> int:
@@ -148,14 +154,32 @@ class Tasks:
     def plan(self, task_id: str) -> Plan:
         return Plan.from_bytes(self._model_file(task_id, "plan").read_bytes())
 
-    def weights(self, task_id: str) -> tuple[int, Weights]:
-        """The latest round and its weights, even while rounds go on."""
-        shapes, tried = self.plan(task_id).shapes, None
+    def checkpoint(self, task_id: str) -> tuple[int, Checkpoint]:
+        """The latest round and what it left, even while rounds go on."""
+        tried = None
         while (latest := self.get(task_id).round) != tried:
             with suppress(FileNotFoundError):
-                return latest, _from_bytes(self._weights_file(task_id, latest).read_bytes(), shapes)
+                return latest, self._read_checkpoint(task_id, latest)
             tried = latest
-        raise EdgefedError(f"{self._weights_file(task_id, latest)} is missing. Restore it from a backup.")
+        raise EdgefedError(f"{self._checkpoint_file(task_id, latest)} is missing. Restore it from a backup.")
+
+    def weights(self, task_id: str) -> tuple[int, Weights]:
+        latest, checkpoint = self.checkpoint(task_id)
+        return latest, checkpoint.weights
+
+    def has_checkpoint(self, task_id: str, round_: int) -> bool:
+        return self._checkpoint_file(task_id, round_).exists()
+
+    def undo(self, task_id: str, *, sound: int, latest: int) -> Checkpoint:
+        """The latest round gets the checkpoint of an earlier one, and those in between are marked."""
+        checkpoint = self._read_checkpoint(task_id, sound)
+        write_atomically(self._checkpoint_file(task_id, latest), checkpoint.to_bytes())
+        with self._sessions.begin() as session:
+            session.execute(
+                update(RoundRow).where(RoundRow.task == task_id, RoundRow.round > sound).values(undone=True)
+            )
+        self._drop_checkpoints(task_id, before=latest)
+        return checkpoint
 
     @contextmanager
     def _adding(self, task: Task | QueryTask, kind: str) -> Iterator[TaskRow]:
@@ -193,18 +217,17 @@ class Tasks:
             else standardized.with_name(name)
         )
 
-    def _weights_file(self, task_id: str, round_: int) -> Path:
-        return self._folder / task_id / f"weights-{round_}"
+    def _checkpoint_file(self, task_id: str, round_: int) -> Path:
+        return self._folder / task_id / f"round-{round_}"
 
+    def _read_checkpoint(self, task_id: str, round_: int) -> Checkpoint:
+        path = self._checkpoint_file(task_id, round_)
+        try:
+            return Checkpoint.from_bytes(path.read_bytes())
+        except BadMessage as error:
+            raise EdgefedError(f"{path} is damaged. Restore it from a backup.") from error
 
-def _to_bytes(weights: Weights) -> bytes:
-    return b"".join(np.ascontiguousarray(tensor, "<f4").data for tensor in weights.values())
-
-
-def _from_bytes(data: bytes, shapes: dict[str, tuple[int, ...]]) -> Weights:
-    sizes = [math.prod(shape) for shape in shapes.values()]
-    require(len(data) == 4 * sum(sizes), "A task's weights file is damaged. Restore it from a backup.")
-    tensors = np.split(np.frombuffer(data, "<f4"), np.cumsum(sizes)[:-1])
-    return {
-        name: tensor.reshape(shape) for (name, shape), tensor in zip(shapes.items(), tensors, strict=True)
-    }
+    def _drop_checkpoints(self, task_id: str, *, before: int) -> None:
+        for path in (self._folder / task_id).glob("round-*"):
+            if int(path.name.removeprefix("round-")) < before:
+                path.unlink(missing_ok=True)

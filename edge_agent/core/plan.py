@@ -33,6 +33,7 @@ TARGETS = "targets"
 TARGET_WEIGHTS = "target_weights"
 ROW_SHARES = "row_shares"
 LEARNING_RATE = "learning_rate"
+PULL = "pull"
 LOSS = "loss"
 SCORES = "scores"
 OUTPUT = "output"
@@ -65,12 +66,12 @@ class _Envelope:
 
 @dataclass(frozen=True)
 class LocalTerms:
-    """What a strategy adds to each gradient: `pull * (weight - anchor)`, and a correction if `corrected`.
+    """What a strategy adds to each gradient: `pull * (weight - anchor)` if `pulled`, and a correction.
 
     With `in_turns`, a fit can update only the shared weights or only the local ones.
     """
 
-    pull: float = 0.0
+    pulled: bool = False
     corrected: bool = False
     in_turns: bool = False
 

@@ -8,15 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.compression.hadamard import Floats
+from edge_agent.core.compression.projections import Projection
 from edge_agent.core.errors import Reason, SitOut
+from edge_agent.core.learning.rules import Clustered, LocalRule, Outcome
+from edge_agent.core.plan import Plan
 from edge_agent.core.privacy.clipping import norm
 from edge_agent.core.privacy.measure import Measure
 from edge_agent.core.randomness import Entropy, random_integer
 
 EXAMPLES = "examples"
 LOSS = "loss"
-SQUARED_NORMS = "squared_norms"
+MEMBERS = "members"
 SCORES = "scores"
+ACCURACIES = "accuracies"
+
+ACCURACY_BINS = 50
 
 BLUR = 0.02
 """The most by which a device shifts the scores that go into a spread."""
@@ -30,30 +36,56 @@ class Contribution:
     measures: Mapping[str, Measure] = field(default_factory=dict)
     """Under noise, what the work itself guarantees about each segment."""
     on_sent: Callable[[], None] = lambda: None
+    optional: frozenset[str] = frozenset()
+    """The round may end without a sum of these."""
 
 
 def update_segment(index: int) -> str:
     return f"u{index}"
 
 
-def require_finite(values: Floats, loss: float) -> None:
+def norms_segment(slot: int) -> str:
+    return f"n{slot}"
+
+
+def weights_segment(slot: int) -> str:
+    return f"w{slot}"
+
+
+def require_finite(values: NDArray[Any], loss: float) -> None:
     if not (np.isfinite(norm(values)) and np.isfinite(loss)):
         raise SitOut(Reason.UPDATE_NOT_FINITE, "Training diverged: the update holds NaN or infinity.")
 
 
-def training_segments(updates: Sequence[Floats], *, examples: int, loss: float) -> dict[str, NDArray[Any]]:
-    """Each is weighted by the example count."""
-    with np.errstate(over="ignore"):
-        weighted = {
-            update_segment(index): update * np.float32(examples) for index, update in enumerate(updates)
-        }
-    squares = np.array([norm(update) ** 2 / examples for update in weighted.values()])
-    require_finite(squares, loss)
-    return {
-        EXAMPLES: np.array([float(examples)]),
-        LOSS: np.array([examples * loss]),
-        SQUARED_NORMS: squares,
-    } | weighted
+def training_contribution(
+    projected: Sequence[Floats],
+    projections: Sequence[Projection],
+    outcome: Outcome,
+    rule: LocalRule,
+    plan: Plan,
+    *,
+    examples: int,
+) -> Contribution:
+    """Whatever the rule, statistics are weighted by example count."""
+    names, segments = list(plan.shapes), {}
+    squares: dict[int, list[float]] = {slot: [] for slot in range(rule.slots)}
+    for index, (values, projection) in enumerate(zip(projected, projections, strict=True)):
+        slot, place = divmod(projection.tensors[0], len(names))
+        update = outcome.updates.get(slot)
+        factor = 0 if not update else examples if names[place] in plan.statistics else update.factor
+        with np.errstate(over="ignore", invalid="ignore"):
+            segments[update_segment(index)] = weighted = values * np.float32(factor)
+        squares[slot].append(norm(weighted) ** 2 / examples)
+    for slot, update in ((slot, outcome.updates.get(slot)) for slot in squares):
+        require_finite(np.array([*squares[slot], update.weight if update else 0]), outcome.loss)
+        segments[norms_segment(slot)] = np.array(squares[slot])
+        segments[weights_segment(slot)] = np.array(
+            [update.weight, examples] if update else [0, 0], np.float64
+        )
+    totals = {EXAMPLES: np.array([float(examples)]), LOSS: np.array([examples * outcome.loss])}
+    if isinstance(rule, Clustered):
+        totals[MEMBERS] = np.array([float(slot in outcome.updates) for slot in squares])
+    return Contribution(totals | segments, optional=frozenset(segments))
 
 
 class EvaluationSums(NamedTuple):
@@ -74,7 +106,9 @@ def evaluation_segments(examples: int, loss: float, accuracy: float, entropy: En
     loss_blur, accuracy_blur = (BLUR * (random_integer(entropy) / 2**63 - 1) for _ in range(2))
     own_loss, own_accuracy = loss * (1 + loss_blur), accuracy + accuracy_blur
     spread = (own_loss, own_loss**2, own_accuracy, own_accuracy**2)
-    return _scores(examples, EvaluationSums(examples * loss, examples * accuracy, *spread))
+    scores = _scores(examples, EvaluationSums(examples * loss, examples * accuracy, *spread)).segments
+    bins = np.arange(ACCURACY_BINS + 1) == round(min(max(own_accuracy, 0), 1) * ACCURACY_BINS)
+    return Contribution({**scores, ACCURACIES: bins.astype(np.int64)}, optional=frozenset([ACCURACIES]))
 
 
 class ComparisonSums(NamedTuple):

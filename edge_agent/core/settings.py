@@ -30,8 +30,15 @@ def require(condition: bool, problem: str) -> None:
         raise EdgefedError(problem)
 
 
+def require_range(record: object, low: float, high: float, *keys: str) -> None:
+    for key in keys:
+        value = getattr(record, key)
+        require(low <= value <= high, f"`{key}` must be from {low:,} to {high:,}, not {value}.")
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
-    choices = list(choices)
+    if not (choices := list(choices)):
+        return "It takes none."
     nearest = get_close_matches(str(word).lower(), choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
 
@@ -119,4 +126,7 @@ def _table(kind: Any) -> Any:
 
 converter.register_structure_hook_func(lambda kind: _origin(kind) is Literal, _choice)
 converter.register_structure_hook_factory(lambda kind: _origin(kind) in (list, tuple), _sequence)
+converter.register_structure_hook_func(
+    lambda kind: kind == dict[str, Any], _expecting(dict, "a [table]", lambda table, _: table)
+)
 converter.register_structure_hook_factory(lambda kind: hasattr(kind, "__dataclass_fields__"), _table)

@@ -46,7 +46,7 @@ class Contributor:
 
     @property
     def finished(self) -> bool:
-        return self.released == self._contribution.segments.keys()
+        return self.released >= self._contribution.segments.keys() - self._contribution.optional
 
     def answer(self, request: Request) -> Reply:
         match request, self._member:

@@ -90,7 +90,7 @@ class Device:
         with self._leaving_on_failure(now):
             if self.round:
                 self.round.check_conditions()
-                self.round.check_work()
+                self.round.check_work(now)
         self._leave_if_finished(now)
         self._flush(now)
         packets, self._outbox = self._outbox, []

@@ -16,6 +16,7 @@ class Event:
         "round_finished",
         "sat_out",
         "dismissed",
+        "reset",
         "installed",
         "install_failed",
     ]

@@ -5,15 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from edge_agent.core.compression.hadamard import Floats
-from edge_agent.core.compression.projections import TopK
 from edge_agent.core.compression.snapshot import Snapshot
 from edge_agent.core.errors import BadMessage, Reason, SitOut
-from edge_agent.core.plan import Weights
+from edge_agent.core.plan import Plan
 from edge_agent.core.policy import MEGABYTE
 from edge_agent.core.privacy import learning
 from edge_agent.core.privacy.measure import Measure
@@ -27,16 +26,16 @@ from edge_agent.core.segments import (
     Contribution,
     comparison_segments,
     evaluation_segments,
-    require_finite,
-    training_segments,
 )
 from edge_agent.data import Part
 from edge_agent.data.limits import DATASET_ALLOWANCE
 from edge_agent.data.scan import answer_from
 from edge_agent.device.consent import check_memory, check_time
+from edge_agent.device.lesson import LocalLesson
+from edge_agent.device.memories import Memories
+from edge_agent.device.study import Study
 from edge_agent.device.workshop import Workshop
 from edge_agent.training.inference import InferenceModel
-from edge_agent.training.trainer import Trainer
 
 # Whether these arise depends on the values in the data, so under noise even sitting out would say something.
 _TELLING = {
@@ -60,7 +59,12 @@ class Job:
         downloads: Mapping[Blob, Download],
         held: Snapshot | None,
         entropy: Entropy,
+        *,
+        after: float,
     ) -> None:
+        """`after` is how many seconds of the round the downloads took."""
+        self.resets: list[str] = []
+        self._head_start = after
         self.concealed: SitOut | None = None
         """The fault, if any, in whose place the device sends zeros and noise."""
         self._workshop, self._terms, self._downloads, self._held, self._entropy = (
@@ -78,11 +82,12 @@ class Job:
 
     def _run(self) -> Contribution:
         self._began = time.monotonic()
+        self._workshop.stopwatch.start()
         self._checkpoint()
         DATASET_ALLOWANCE.set(self._workshop.policy.max_memory_mb * MEGABYTE)
         match work := self._terms.work:
             case Training():
-                return self._train_privately(work) if self._terms.noise else self._train(work)
+                return self._train(work)
             case Evaluation():
                 return self._evaluate(work)
             case Comparison():
@@ -113,88 +118,26 @@ class Job:
         )
 
     def _train(self, work: Training) -> Contribution:
-        updates, examples, loss = self._fit(work, *self._trainer(work))
-        task, keepsakes = self._terms.task, self._workshop.keepsakes
-        carrying = [index for index, each in enumerate(work.projections) if isinstance(each, TopK)]
-        for index, residual in zip(
-            carrying, keepsakes.get(task, "residual") or [] if carrying else [], strict=False
-        ):
-            updates[index] += residual
-        projected = [each.apply(update) for each, update in zip(work.projections, updates, strict=True)]
-        residuals = [updates[index] - projected[index] for index in carrying]
-
-        def carry_over() -> None:
-            if residuals:
-                keepsakes.put(task, "residual", list(residuals))
-
-        return Contribution(training_segments(projected, examples=examples, loss=loss), on_sent=carry_over)
-
-    def _train_privately(self, work: Training) -> Contribution:
-        trainer, weights = self._trainer(work)
-        (projection,), clipping, sizes = (
-            work.projections,
-            work.clipping,
-            [each.size for each in weights.values()],
-        )
-        if not clipping:
+        study = self._study(work)
+        if not self._terms.noise:
+            return study.train(work)
+        if not work.clipping:
             raise BadMessage("noise with no clip")
-
-        def counts() -> learning.Counts:
-            (update,), _, loss = self._fit(work, trainer, weights)
-            require_finite(update, loss)
-            return learning.training_counts(
-                projection.apply(update),
-                loss / work.loss_bound,
-                clipping,
-                self._entropy,
-                adaptive=work.adaptive,
-            )
-
-        # Tried on zeros first: a projection that failed only on a real update would tell that there is one.
-        length = projection.apply(
-            np.zeros(sum(sizes[index] for index in projection.tensors), np.float32)
-        ).size
-        return self._whatever_the_data(counts, learning.training_measures(length, adaptive=work.adaptive))
-
-    def _fit(self, work: Training, trainer: Trainer, weights: Weights) -> tuple[list[Floats], int, float]:
-        """The update for each projection, the example count and the loss."""
-        examples = self._workshop.datasets.load(work.data, input_shape=trainer.plan.input_shape)
-        loss = trainer.fit(
-            examples.x,
-            examples.y,
-            epochs=work.epochs,
-            learning_rate=work.learning_rate,
-            seed=random_integer(self._entropy),
-            checkpoint=self._checkpoint,
-        )
-        changes = [tensor.ravel() for tensor in trainer.weights().values()]
-        with np.errstate(over="ignore", invalid="ignore"):
-            for change, before in zip(changes, weights.values(), strict=True):
-                change -= before.ravel()
-        parts = ([changes[index] for index in each.tensors] for each in work.projections)
-        return [part[0] if len(part) == 1 else np.concatenate(part) for part in parts], len(examples.y), loss
+        counts = partial(study.train_privately, work, self._entropy)
+        return self._whatever_the_data(counts, study.private_measures(work))
 
     def _evaluate(self, work: Evaluation) -> Contribution:
-        trainer, _ = self._trainer(work)
-
-        def score() -> tuple[int, float, float]:
-            examples = self._workshop.datasets.load(
-                work.data, input_shape=trainer.plan.input_shape, part="holdout"
-            )
-            result = trainer.evaluate(examples.x, examples.y, checkpoint=self._checkpoint)
-            return result.examples, result.loss, result.accuracy or 0
+        study = self._study(work)
+        if not self._terms.noise:
+            return evaluation_segments(*study.score(), self._entropy)
 
         def counts() -> learning.Counts:
-            _, loss, accuracy = score()
+            _, loss, accuracy = study.score()
             return learning.evaluation_counts(
                 loss / work.loss_bound if loss < work.loss_bound else 1, accuracy
             )
 
-        return (
-            self._whatever_the_data(counts, learning.EVALUATION_MEASURES)
-            if self._terms.noise
-            else evaluation_segments(*score(), self._entropy)
-        )
+        return self._whatever_the_data(counts, learning.EVALUATION_MEASURES)
 
     def _compare(self, work: Comparison) -> Contribution:
         examples, *current = self._score(work, work.current)
@@ -229,24 +172,38 @@ class Job:
                 {name: np.zeros(each.size, np.int64) for name, each in measures.items()}, measures
             )
 
-    def _trainer(self, work: OnPlan) -> tuple[Trainer, Weights]:
+    def _study(self, work: OnPlan) -> Study:
         workshop, held = self._workshop, self._held
-        trainer = workshop.bench.trainer_for(
-            self._downloads[work.plan], lambda plan: self._require_room(plan.memory_bytes)
-        )
+        trainer = workshop.bench.trainer_for(self._downloads[work.plan], self._room_for)
         if not workshop.keepsakes.get(self._terms.task, "plan"):
             workshop.keepsakes.put(
                 self._terms.task, "plan", [np.frombuffer(self._downloads[work.plan].content(), np.uint8)]
             )
-        DATASET_ALLOWANCE.set(workshop.policy.max_memory_mb * MEGABYTE - trainer.plan.memory_bytes)
+        DATASET_ALLOWANCE.set(workshop.policy.max_memory_mb * MEGABYTE - trainer.memory_bytes)
         route = [self._downloads[blob] for blob in work.model.route(held.digest if held else None)]
         workshop.hold_model(self._terms.task, None)  # If it proves damaged, the next round starts afresh.
         snapshot = workshop.bench.snapshot_for(work.model, held, route)
         workshop.hold_model(self._terms.task, snapshot)
-        weights = snapshot.weights(trainer.plan.shapes)
-        workshop.on_model(self._terms.name, trainer.plan, weights)
-        trainer.set_weights(weights)
-        return trainer, weights
+        lesson = LocalLesson(
+            trainer,
+            work.method,
+            Memories(workshop.personal, f"{self._terms.name} on {work.data.name}", self.resets.append),
+            load=partial(workshop.datasets.load, work.data, input_shape=trainer.plan.input_shape),
+            seed=random_integer(self._entropy),
+            checkpoint=self._checkpoint,
+            out_of_time=lambda: self._head_start + workshop.stopwatch.after_step() >= work.method.seconds,
+        )
+        return Study(
+            self._terms, workshop, lesson, snapshot.models(trainer.plan.shapes, work.method.rule.slots)
+        )
+
+    def _room_for(self, plan: Plan) -> int:
+        """With too little for whole batches, a trainer takes them in slices."""
+        with suppress(SitOut):
+            self._require_room(plan.memory_bytes)
+            return plan.memory_bytes
+        self._require_room(plan.least_memory_bytes)
+        return plan.least_memory_bytes
 
     def _require_room(self, memory_bytes: int) -> None:
         check_memory(memory_bytes, self._workshop.policy)

@@ -64,9 +64,16 @@ class Participation:
         if blockers and not uploaded and not (blockers == ("heat",) and self._working):
             raise SitOut(Reason.NOT_ELIGIBLE, f"The device is not eligible: {', '.join(blockers)}.")
 
-    def check_work(self) -> None:
+    def check_work(self, now: float) -> None:
         if not self._job and self.fetcher.done:
-            self._job = Job(self._workshop, self.terms, self.fetcher.downloads, self._held, self._entropy)
+            self._job = Job(
+                self._workshop,
+                self.terms,
+                self.fetcher.downloads,
+                self._held,
+                self._entropy,
+                after=now - self._began,
+            )
         if self._job and self._job.result.done() and not self._contributor:
             self._contributor = Contributor(
                 self._job.result.result(),
@@ -77,6 +84,8 @@ class Participation:
                 before_upload=self._charge,
                 before_release=self._record_release,
             )
+            for message in self._job.resets:
+                self._equipment.notify(Event("reset", message, self.terms.name, self.terms.round))
             if fault := self._job.concealed:
                 message = f"Sends only noise, so as not to give this away: {fault}"
                 self._equipment.notify(

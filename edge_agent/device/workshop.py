@@ -1,5 +1,6 @@
 """What a device has at hand to do a round's work."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -33,6 +34,15 @@ def settle(work: Callable[[], Any], future: Future[Any]) -> Future[Any]:
     return future
 
 
+class Stopwatch:
+    def start(self) -> None:
+        self._began = time.monotonic()
+
+    def after_step(self) -> float:
+        """The seconds since the work began. It is asked after every step of training."""
+        return time.monotonic() - self._began
+
+
 class Bench:
     """Keeps the latest trainer and model, which cost more than a small round. Devices may share it."""
 
@@ -41,15 +51,18 @@ class Bench:
         self._trainer: tuple[Blob, Trainer] | None = None
         self._snapshot: Snapshot | None = None
 
-    def trainer_for(self, download: Download, approve: Callable[[Plan], None]) -> Trainer:
+    def trainer_for(self, download: Download, room_for: Callable[[Plan], int]) -> Trainer:
+        """`room_for` gives the memory to use, or raises if there isn't enough."""
         if (latest := self._trainer) is None or latest[0] != download.blob:
             self._trainer = latest = None
             try:
                 plan = Plan.from_bytes(download.content())
             except EdgefedError as error:
                 raise SitOut(Reason.BAD_PLAN, str(error)) from error
-            approve(plan)
-            self._trainer = latest = (download.blob, Trainer(plan, threads=self._threads))
+            self._trainer = latest = (
+                download.blob,
+                Trainer(plan, threads=self._threads, memory_bytes=room_for(plan)),
+            )
         return latest[1]
 
     def snapshot_for(self, source: ModelSource, held: Snapshot | None, route: Sequence[Download]) -> Snapshot:
@@ -77,8 +90,11 @@ class Workshop:
     bench: Bench
     runner: Runner
     keepsakes: Keepsakes = field(default_factory=lambda: Keepsakes(None))
-    on_model: Callable[[str, Plan, Weights], None] = lambda *_: None
-    """Sees each global model that arrives, with its task's name."""
+    on_model: Callable[[str, Plan, Weights], None] | None = None
+    """Sees the model to predict with after each round, with its task's name."""
+    personal: Keepsakes = field(default_factory=lambda: Keepsakes(None))
+    """What can't be downloaded again."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def held_plan(self, task: str, blob: Blob) -> bytes | None:
         """A plan carries the frozen tensors, so it can be most of a model."""

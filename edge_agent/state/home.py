@@ -61,6 +61,7 @@ class AgentHome:
         self.data = self.path / "data"
         self.models = self.path / "models"
         self.tasks = self.path / "tasks"
+        self.personal = self.path / "personal"
         self.ledger = self.path / "ledger.db"
         self.lock = self.path / "agent.lock"
         self.settings_file = self.path / "settings.toml"

@@ -14,41 +14,49 @@ from numpy.typing import NDArray
 from edge_agent.host.files import keep_newest, write_atomically
 
 FORMAT_VERSION = 1
-KEPT = 16
 
 Arrays = list[NDArray[Any]]
 
 
 class Keepsakes:
-    """They stay in memory while rounds follow each other, which spares the SD card. Any can be lost."""
+    """They stay in memory while rounds follow each other, which spares the SD card."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._unsaved: dict[tuple[str, str], Arrays] = {}
+    def __init__(self, folder: Path | None, *, kept: int = 16) -> None:
+        self._folder, self._kept = folder, kept
+        self._held: dict[tuple[str, str], Arrays] = {}
+        self._changed: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
 
     def put(self, task: str, what: str, arrays: Arrays) -> None:
         with self._lock:
-            self._unsaved[task, what] = arrays
+            self._held[task, what] = arrays
+            self._changed.add((task, what))
 
     def get(self, task: str, what: str) -> Arrays | None:
         with self._lock:
-            if (task, what) not in self._unsaved and self._folder:
+            if (task, what) not in self._held and self._folder:
                 with (
                     suppress(OSError, ValueError, BadZipFile),
                     np.load(_path(self._folder, task, what)) as stored,
                 ):
-                    self._unsaved[task, what] = list(stored.values())
-            return self._unsaved.get((task, what))
+                    self._held[task, what] = list(stored.values())
+            return self._held.get((task, what))
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._changed)
 
     def save(self) -> None:
         with self._lock:
-            while self._folder and self._unsaved:
-                key, arrays = self._unsaved.popitem()
-                np.savez(buffer := BytesIO(), *arrays)
+            if not self._folder:
+                return
+            for key in list(self._changed):
+                np.savez(buffer := BytesIO(), *self._held[key])
                 self._folder.mkdir(exist_ok=True)
-                write_atomically(_path(self._folder, *key), buffer.getvalue())
-                keep_newest(self._folder.glob("*.npz"), KEPT)
+                write_atomically(_path(self._folder, *key), buffer.getvalue(), private=True)
+                self._changed.remove(key)
+            keep_newest(self._folder.glob("*.npz"), self._kept)
+            self._held = {}
 
 
 def _path(folder: Path, task: str, what: str) -> Path:

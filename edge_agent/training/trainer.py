@@ -38,8 +38,8 @@ class Trainer:
             plan.slicing if memory_bytes is not None and memory_bytes < plan.memory_bytes else None
         )
         self._state = State(plan, in_place=() if self._slicing else plan.updated_in_place)
-        self._learning_rate = aligned_zeros(())
-        self._anchor = self._like_weights() if plan.terms.pull else {}
+        self._learning_rate, self._pull = aligned_zeros(()), aligned_zeros(())
+        self._anchor = self._like_weights() if plan.terms.pulled else {}
         self._correction = self._like_weights() if plan.terms.corrected else {}
         self._machine = Machine(self._state, self._standing_inputs(), threads)
         self._extractor = plan.backbone and FeatureExtractor(plan.backbone, plan.inputs, threads)
@@ -83,6 +83,7 @@ class Trainer:
         shuffle: bool = True,
         seed: int | None = None,
         checkpoint: Callable[[], None] | None = None,
+        pull: float = 0,
         anchor: Arrays | None = None,
         correction: Arrays | None = None,
         only: Literal["shared", "local"] | None = None,
@@ -93,7 +94,7 @@ class Trainer:
         `checkpoint` is called before every step. It may block to pause, or raise to stop.
         `enough` is asked after every step, and ends the fit early.
         A tensor that `anchor` leaves out is anchored where it starts, and one that `correction` leaves out
-        has none. These two and `only` need a plan compiled with the matching `LocalTerms`.
+        has none. These, `pull` and `only` need a plan compiled with the matching `LocalTerms`.
         """
         self._require_weights()
         self.steps = self.rows_seen = 0
@@ -102,7 +103,7 @@ class Trainer:
             isfinite(learning_rate) and learning_rate >= 0, "learning_rate must be finite and not negative."
         )
         self._learning_rate[...] = learning_rate
-        self._set_terms(anchor or {}, correction or {})
+        self._set_terms(pull, anchor or {}, correction or {})
         step, checkpoint = self._step_for(only or "all"), checkpoint or carry_on
         features = self._features(x)
         targets = checked_targets(features, self.plan.scoring, y, checkpoint)
@@ -184,14 +185,15 @@ class Trainer:
 
     def _standing_inputs(self) -> Arrays:
         return (
-            {names.LEARNING_RATE: self._learning_rate}
+            {names.LEARNING_RATE: self._learning_rate, names.PULL: self._pull}
             | numbered("anchor", self._anchor.values())
             | numbered("correction", self._correction.values())
             | numbered("constant", (tensor.array() for tensor in self.plan.constants))
         )
 
-    def _set_terms(self, anchor: Arrays, correction: Arrays) -> None:
-        require(not anchor or bool(self._anchor), "An anchor needs a plan with a `pull`.")
+    def _set_terms(self, pull: float, anchor: Arrays, correction: Arrays) -> None:
+        require(not (pull or anchor) or bool(self._anchor), "A pull needs a `pulled` plan.")
+        self._pull[...] = pull
         require(not correction or bool(self._correction), "A correction needs a `corrected` plan.")
         weights = self._state.weights
         for given in (anchor, correction):

@@ -1,17 +1,20 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from edge_agent.core.compression.exact import Counts, WideRange
 from edge_agent.core.compression.layout import Layout
+from edge_agent.core.compression.projections import Whole
 from edge_agent.core.errors import BadMessage, Reason, SitOut
+from edge_agent.core.learning.rules import Outcome, Update, Weighted
 from edge_agent.core.policy import Policy
 from edge_agent.core.privacy.measure import Measure
 from edge_agent.core.privacy.noise import Noise
 from edge_agent.core.protocol.messages import Collect, NextSum
 from edge_agent.core.records import pack
-from edge_agent.core.segments import Contribution, training_segments
+from edge_agent.core.segments import Contribution, training_contribution
 from edge_agent.device.contributor import Contributor
 from edge_agent.device.equipment import Equipment
 from edge_agent.device.workshop import Workshop
@@ -66,6 +69,7 @@ def test_a_layout_must_fit_the_work(request_):
 
 @pytest.mark.parametrize(("value", "loss"), [(np.nan, 1), (np.inf, 1), (3e38, 1), (1, np.inf)])
 def test_an_update_that_isnt_finite_never_leaves(value, loss):
+    outcome, plan = Outcome({0: Update({}, 10, 10)}, loss), SimpleNamespace(shapes={"w": (2,)}, statistics=())
     with pytest.raises(SitOut) as refusal:
-        training_segments([np.float32([0, value])], examples=10, loss=loss)
+        training_contribution([np.float32([0, value])], [Whole((0,))], outcome, Weighted(), plan, examples=10)
     assert refusal.value.reason == Reason.UPDATE_NOT_FINITE

@@ -6,8 +6,8 @@ from tests.rounds.memory_fleet import MemoryFleet
 
 
 @pytest.fixture
-def fleet_for(tmp_path):
+def fleet_for():
     with ExitStack() as stack:
         yield lambda problem, task, **options: stack.enter_context(
-            MemoryFleet(tmp_path / "home", problem.devices, task, **options)
+            MemoryFleet(problem.folder / "home", problem.devices, task, **options)
         )

@@ -82,6 +82,36 @@ class MemoryFleet:
 
         device._dispatch = watched
 
+    def submit(self, task_file):
+        self.task_id = read_submission(task_file).store(self.store)
+        return self
+
+    def watch_models(self):
+        """What each device would predict with, as it changes. Call it before the first round."""
+        models = {}
+        for index, equipment in enumerate(self.equipment):
+
+            def note(_, plan, weights, index=index):
+                models[index] = weights | {name: tensor.array() for name, tensor in plan.local_values.items()}
+
+            self.equipment[index] = replace(equipment, workshop=replace(equipment.workshop, on_model=note))
+            self.restart(index)
+        return models
+
+    def watch_groups(self):
+        """The round number and the devices of each sum of updates, in the order that they are unmasked."""
+        groups, places = [], {device.id: index for index, device in enumerate(self.devices)}
+        self.network.coordinator.sync(self.network.now)
+        (job,) = self.network.coordinator._scheduler.jobs
+        take = job._take
+
+        def watched(parts, sums, now):
+            groups.append((sums.terms.round, [places[device] for device in sums.contributors]))
+            take(parts, sums, now)
+
+        job._take = watched
+        return groups
+
     def restart_coordinator(self):
         self.network.coordinator = Coordinator(self.home, self.store, self.entropy)
         self.network.coordinator.connected(self.network.now)

@@ -62,7 +62,8 @@ def test_a_sudden_change_of_scale_costs_one_retry_and_is_never_applied(tmp_path,
         fitted = x @ before.T + fleet.weights["bias"]
         np.savez(device / "points.npz", x=x, y=fitted + factor * (y - fitted))
     fleet.run(lambda: fleet.task.round == 5)
-    assert [row.attempts for row in fleet.rounds] == [1, 1, 1, 1, 2]
+    assert [row.attempts for row in fleet.rounds] == [1, 1, 1, 1, 2 + fleet.rounds[3].undone]
+    assert fleet.rounds[3].undone == (factor > 1)  # The loss leaps, just as it would after a wreck.
     usual_step = np.linalg.norm(before - problem.start) / 4
     assert np.linalg.norm(fleet.weights["weight"] - before) < 1.1 * max(factor, 0.01) * usual_step
     assert fleet.run().task.state == "finished"
@@ -142,9 +143,10 @@ def test_devices_that_sit_out_are_replaced_within_the_round(tmp_path, fleet_for)
     assert (fleet.cohorts(), fleet.rounds[0].attempts) == ([[0, 1, 2, 3]], 1)
 
 
-def test_a_diverging_task_stores_only_finite_models_and_says_why_it_waits(tmp_path, fleet_for):
+def test_a_diverging_task_stores_only_finite_models_and_says_why_it_pauses(tmp_path, fleet_for):
     problem = Regression(tmp_path, ROWS)
     fleet = fleet_for(problem, problem.task(rounds=100, learning_rate=1e4)).run(seconds=30)
     assert 0 < fleet.task.round < 100
     assert all(np.isfinite(tensor).all() for tensor in fleet.weights.values())
-    assert "update_not_finite" in fleet.task.detail
+    assert (fleet.task.state, fleet.weights["weight"].tolist()) == ("paused", problem.start.tolist())
+    assert "lower `learning_rate`" in fleet.task.detail

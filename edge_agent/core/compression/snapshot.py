@@ -97,17 +97,17 @@ class Snapshot:
             hasher.update(codes.data)
         return hasher.digest()
 
-    def weights(self, shapes: Mapping[str, tuple[int, ...]]) -> Weights:
-        if [codes.size for codes in self.codes] != [math.prod(shape) for shape in shapes.values()]:
+    def models(self, shapes: Mapping[str, tuple[int, ...]], count: int = 1) -> list[Weights]:
+        """It holds this many of those shapes, one after another."""
+        if [codes.size for codes in self.codes] != [math.prod(shape) for shape in shapes.values()] * count:
             raise BadMessage("weights that don't fit the plan")
-        return {
-            name: (
-                codes.view(np.float32)
-                if exponent == EXACT
-                else np.multiply(codes, 2.0**exponent, dtype=np.float32)
-            ).reshape(shape)
-            for (name, shape), exponent, codes in zip(shapes.items(), self.exponents, self.codes, strict=True)
-        }
+        tensors = (
+            codes.view(np.float32)
+            if exponent == EXACT
+            else np.multiply(codes, 2.0**exponent, dtype=np.float32)
+            for exponent, codes in zip(self.exponents, self.codes, strict=True)
+        )
+        return [{name: next(tensors).reshape(shape) for name, shape in shapes.items()} for _ in range(count)]
 
     def to_arrays(self) -> list[NDArray[Any]]:
         return [np.frombuffer(self.digest, np.uint8), np.array(self.exponents), *self.codes]

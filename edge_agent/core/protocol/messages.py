@@ -74,7 +74,7 @@ class Terms(Signed):
     work: Work
     noise: Noise | None = None
     key: bytes = b""
-    """Opens the round's publications."""
+    """Opens the round's publications, if it has any."""
 
     @property
     def own_noise(self) -> bool:
@@ -85,7 +85,7 @@ class Terms(Signed):
         return {
             blob: Publication(blob, key=self.key, task=self.task, slot=slot)
             for slot, blob in enumerate(self.work.blobs)
-            if blob.size * self.max_devices >= WORTH_SHARING_BYTES
+            if self.key and blob.size * self.max_devices >= WORTH_SHARING_BYTES
         }
 
     def digest(self) -> bytes:

@@ -1,10 +1,12 @@
 """The kinds of work that a round can ask of a device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from edge_agent.core.compression.projections import Projection
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.learning.personal import Personalization, Shared
+from edge_agent.core.learning.rules import LocalRule, Weighted
 from edge_agent.core.privacy.clipping import Clipping
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.offers import Edition
@@ -40,6 +42,19 @@ class ModelSource:
 
 
 @dataclass(frozen=True)
+class Method:
+    """How a device learns."""
+
+    epochs: int
+    learning_rate: float
+    seconds: float
+    """From the invitation. Training then stops, and what it has come to is sent."""
+    momentum: float = 0
+    rule: LocalRule = field(default_factory=Weighted)
+    personalization: Personalization = field(default_factory=Shared)
+
+
+@dataclass(frozen=True)
 class _OnData:
     kind: ClassVar[str]
     shares: ClassVar[str]
@@ -64,6 +79,7 @@ class OnPlan(_OnData):
     model: ModelSource
     loss_bound: float
     """Under noise, a device reports no higher loss than this."""
+    method: Method
 
     def __post_init__(self) -> None:
         require(self.loss_bound > 0, "an impossible bound on the loss")
@@ -86,8 +102,6 @@ class Evaluation(OnPlan):
 @dataclass(frozen=True)
 class Training(OnPlan):
     kind, shares, single_answer = "training", "update and loss", False
-    epochs: int
-    learning_rate: float
     projections: tuple[Projection, ...]
     clipping: Clipping | None = None
     """Under noise, where there is one projection."""

@@ -126,6 +126,7 @@ def upgrade() -> None:
         sa.Column("loss_spread", sa.Double(), nullable=False),
         sa.Column("accuracy", sa.Double(), nullable=True),
         sa.Column("accuracy_spread", sa.Double(), nullable=True),
+        sa.Column("accuracy_worst_tenth", sa.Double(), nullable=True),
         sa.Column("bytes_up", sa.BigInteger(), nullable=False),
         sa.Column("bytes_down", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -161,6 +162,8 @@ def upgrade() -> None:
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("epsilon", sa.Double(), nullable=True),
         sa.Column("clip", sa.Double(), nullable=True),
+        sa.Column("elapsed", sa.Double(), nullable=False),
+        sa.Column("undone", sa.Boolean(), nullable=False),
         sa.Column("phases", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["task"],

@@ -1,0 +1,1 @@
+"""One file for each published algorithm, under the name that a task gives it."""
