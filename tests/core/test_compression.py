@@ -129,7 +129,7 @@ def test_a_snapshot_is_the_same_bit_for_bit_whether_it_comes_whole_or_as_a_diffe
     for held in (None, base):
         received = Snapshot.from_bytes(snapshot.to_bytes(held), held)
         assert received.digest == snapshot.digest
-        weights = received.weights(shapes)
+        (weights,) = received.models(shapes)
         assert np.abs(weights["a"] - new["a"]).max() <= 2.0 ** (after - 1)
         assert weights["b"].tobytes() == new["b"].tobytes()
 
