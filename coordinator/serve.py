@@ -1,6 +1,7 @@
 """Runs the coordinator over MQTT, and looks after the fleet's own broker."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from pathlib import Path
 from coordinator.fleet.broker import EmbeddedBroker
 from coordinator.fleet.mosquitto import reload_mosquitto, write_mosquitto_config
 from coordinator.fleet.signatory import Signatory
+from coordinator.fleet.transfers import TRANSFER_BYTES
 from coordinator.home import Fleet, Home
 from coordinator.home.addresses import BrokerSettings
 from coordinator.leadership import keep_leading
@@ -23,19 +25,19 @@ from edge_agent.transport.mqtt import MqttTransport, Route
 
 log = logging.getLogger(__name__)
 
-UPKEEP_SECONDS = 1.0
+UPKEEP_SECONDS, PRUNE_SECONDS = 1.0, 3600
 RENEWAL_SECONDS = 86_400
 """The broker's certificate lasts a year and is replaced daily, so it outlives a long outage too."""
 
 
-def serve(home: Home, *, standby: bool = False) -> None:
+def serve(home: Home, *, standby: bool = False, transfer_bytes: int = TRANSFER_BYTES) -> None:
     """Returns only by an exception, such as KeyboardInterrupt."""
     home.fleet()
-    keep_leading(home, partial(_coordinate, home), standby=standby)
+    keep_leading(home, partial(_coordinate, home, transfer_bytes), standby=standby)
 
 
-def _coordinate(home: Home, store: Store, check_lead: Callable[[], None]) -> None:
-    coordinator = Coordinator(home, store, os.urandom)
+def _coordinate(home: Home, transfer_bytes: int, store: Store, check_lead: Callable[[], None]) -> None:
+    coordinator = Coordinator(home, store, os.urandom, transfer_bytes=transfer_bytes)
     while True:
         _serve_until_moved(home, store, coordinator, check_lead)
 
@@ -59,6 +61,7 @@ def _serve_until_moved(
         )
         transport = stack.enter_context(MqttTransport(access, Route.for_coordinator(topics), credential))
         log.info("Serving fleet %s from %s.", topics.fleet, home.path)
+        prune_at = -math.inf
         while (fleet := home.fleet()).broker == settings:
             coordinator.direct(fleet.brokers)
             revoked = store.devices.revoked()
@@ -66,6 +69,10 @@ def _serve_until_moved(
             upkeep.run(fleet, revoked, time.time())  # Only now, so that the revoked have been told why.
             home.broker_problem.write(transport.problem)
             check_lead()
+            if time.monotonic() >= prune_at:
+                prune_at = time.monotonic() + PRUNE_SECONDS
+                for name in store.retention.apply(time.time()):
+                    log.info("Deleted %s, as `edgefed retention` says.", name)
         transport.publish(coordinator.leave_broker(time.monotonic()))
 
 

@@ -8,6 +8,7 @@ from coordinator.board import TaskBoard
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.fleet.switchboard import Switchboard
+from coordinator.fleet.transfers import TRANSFER_BYTES
 from coordinator.home import Home
 from coordinator.releases.distributor import Distributor
 from coordinator.rounds.scheduler import Scheduler
@@ -23,19 +24,31 @@ log = logging.getLogger(__name__)
 
 SYNC_SECONDS = 0.25
 """How often the store is read for what commands have changed, and told how things stand."""
+SCANNED_PER_SECOND = 5000
+"""Work that waits looks through all who are online, and does so more rarely in a large fleet."""
 
 
 class Coordinator(Endpoint):
-    def __init__(self, home: Home, store: Store, entropy: Entropy, *, skip_crypto: bool = False) -> None:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        entropy: Entropy,
+        *,
+        skip_crypto: bool = False,
+        transfer_bytes: int = TRANSFER_BYTES,
+    ) -> None:
         """Only simulated devices go along with `skip_crypto`. A real one refuses to upload without masks."""
         epoch = store.begin_epoch()
         self._signatory = replace(Signatory.of(home), skips_crypto=skip_crypto)
-        self._switchboard = Switchboard(self._signatory, store.devices, entropy)
+        self._switchboard = Switchboard(
+            self._signatory, store.devices, entropy, transfer_bytes=transfer_bytes
+        )
         self._scheduler = Scheduler(self._switchboard, epoch, entropy)
         self._board = TaskBoard(store, self._scheduler, self._signatory, entropy)
         self._distributor = Distributor(store, self._switchboard, self._scheduler, self._signatory, entropy)
         self._directions: Directions | None = None
-        self._sync_at = -math.inf
+        self._sync_at = self._scan_at = -math.inf
 
     @property
     def deadline(self) -> float:
@@ -72,8 +85,12 @@ class Coordinator(Endpoint):
         self._sync_at = now + SYNC_SECONDS
         self._switchboard.sync(now)
         self._board.sync(now)
-        self._distributor.sync(now)
-        self._scheduler.look_again()
+        if (
+            pause := len(self._switchboard.peers) / SCANNED_PER_SECOND
+        ) < SYNC_SECONDS or now >= self._scan_at:
+            self._scan_at = now + pause
+            self._distributor.sync(now)
+            self._scheduler.look_again()
 
     def _send_directions(self, peer: Peer) -> None:
         if self._directions and peer.check_in.directions != fingerprint(self._directions.brokers):
@@ -91,7 +108,7 @@ class Coordinator(Endpoint):
                 self._switchboard.hang_up(peer)
             case Fetch() if round_ and round_.publisher.has(message.digest):
                 round_.publisher.ask(peer, message, now)
-            case Fetch() if piece := self._distributor.piece_for(peer, message):
-                self._switchboard.send(peer, piece)
+            case Fetch():
+                self._distributor.fetch(peer, message)
             case RoundReply(ticket, reply) if round_ and ticket == round_.ticket:
                 round_.receive(peer, reply, now)

@@ -46,15 +46,14 @@ def init(authority: Path | None, database: str | None, **broker: str | None) -> 
     """
     from coordinator.home import Home
     from coordinator.home.addresses import choose_broker, is_loopback
-    from coordinator.store.location import require_vacant
-    from coordinator.store.store import Store
+    from coordinator.store.store import Store, make_store_at
     from edge_agent.transport.broker_url import BrokerUrl
 
-    home = Home()
+    home, settings = Home(), choose_broker(**broker)
     if database is not None and not home.exists:
-        require_vacant(database)
-    fleet = home.create(choose_broker(**broker), os.urandom, authority_file=authority)
-    with Store(home.path, url=database):
+        make_store_at(database, home.path)
+    fleet = home.create(settings, os.urandom, authority_file=authority)
+    with Store(home.path):
         click.echo(
             f"Made fleet {fleet.trust.fleet} in {home.path}. "
             f"Devices will dial {BrokerUrl.parse(fleet.broker.address)}."
@@ -81,8 +80,17 @@ def init(authority: Path | None, database: str | None, **broker: str | None) -> 
 @click.option("--dashboard-key", metavar="FILE", type=PATH, help="Its key, if that is in another file.")
 @click.option("--json-logs", is_flag=True, help="Log a JSON object on each line.")
 @click.option("--standby", is_flag=True, help="If another `serve` runs on this store, wait and take over.")
+@click.option(
+    "--transfer-memory",
+    metavar="MIB",
+    type=click.IntRange(1, 1 << 20),
+    default=32,
+    show_default=True,
+    help="For uploads in flight, and as much for downloads. More lets more slow links work at once.",
+)
 def serve(
     standby: bool,
+    transfer_memory: int,
     dashboard: str | None,
     dashboard_cert: Path | None,
     dashboard_key: Path | None,
@@ -104,7 +112,7 @@ def serve(
             access = choose_access(dashboard, token=token, certificate=dashboard_cert, key=dashboard_key)
             url = stack.enter_context(running_dashboard(home, access, json_logs=json_logs))
             logging.getLogger(__name__).info("Dashboard: %s", url)
-        serve.serve(home, standby=standby)
+        serve.serve(home, standby=standby, transfer_bytes=transfer_memory * 2**20)
 
 
 @click.command()

@@ -17,6 +17,7 @@ class Register:
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
         self._changes: dict[str, dict[str, Any]] = {}
+        self._heard: dict[str, float] = {}
         devices.mark_all_offline()
 
     def is_copy(self, device: str, check_in: CheckIn) -> bool:
@@ -37,10 +38,10 @@ class Register:
         blockers = [name[:MAX_TEXT] for name in said.blockers[:MAX_BLOCKERS]] + (
             [] if said.can_train else ["runtime"]
         )
+        self.heard(peer)
         self._note(
             peer.id,
             online=True,
-            last_contact=time.time(),
             platform=said.platform[:MAX_TEXT],
             version=said.version[:MAX_TEXT],
             blockers=blockers,
@@ -52,13 +53,17 @@ class Register:
             },
         )
 
-    def heard(self, peer: Peer, *, seconds_ago: float) -> None:
-        self._note(peer.id, last_contact=time.time() - seconds_ago)
+    def heard(self, peer: Peer) -> None:
+        self._heard[peer.id] = peer.session.stream.last_heard
 
     def left(self, peer: Peer) -> None:
+        self.heard(peer)
         self._note(peer.id, online=False)
 
-    def flush(self) -> None:
+    def flush(self, now: float) -> None:
+        for device, when in self._heard.items():
+            self._note(device, last_contact=time.time() - (now - when))
+        self._heard = {}
         if self._changes:
             self._devices.update(list(self._changes.values()))
             self._changes = {}

@@ -3,11 +3,13 @@
 import logging
 import math
 import re
+from itertools import islice
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.reception import REVOKED, Reception
 from coordinator.fleet.register import Register
 from coordinator.fleet.signatory import Signatory
+from coordinator.fleet.transfers import TRANSFER_BYTES, Downloads
 from coordinator.store.devices import Devices
 from edge_agent.core.errors import BadMessage
 from edge_agent.core.protocol.handshake import (
@@ -28,19 +30,29 @@ from edge_agent.transport.endpoint import Addressed
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 30
+NOTED_PER_SWEEP = 100
+"""Each costs a page of the database, so in a large fleet devices take turns to have their contact noted."""
 _ADDRESS = re.compile("[0-9a-f]{16}(/[0-9a-f]{16})?")
 
 
 class Switchboard:
-    def __init__(self, signatory: Signatory, devices: Devices, entropy: Entropy) -> None:
+    def __init__(
+        self,
+        signatory: Signatory,
+        devices: Devices,
+        entropy: Entropy,
+        *,
+        transfer_bytes: int = TRANSFER_BYTES,
+    ) -> None:
         self.peers: dict[str, Peer] = {}
         self.deadline = math.inf
         self._signatory, self._devices = signatory, devices
+        self.transfer_bytes, self.downloads = transfer_bytes, Downloads(transfer_bytes)
         self._reception = Reception(signatory, devices, entropy)
         self._register = Register(devices)
         self._active: dict[Peer, None] = {}  # Those with something due. An idle peer costs nothing.
         self._outbox: list[Addressed] = []
-        self._swept_at = -math.inf
+        self._swept_at, self._noted = -math.inf, 0
         self.revision = devices.latest_revision()
 
     def announce(self) -> None:
@@ -91,6 +103,8 @@ class Switchboard:
             self._register.left(peer)
 
     def packets(self, now: float) -> list[Addressed]:
+        for peer, piece in self.downloads.due(now):
+            self.send(peer, piece)
         packets, self._outbox, self.deadline = self._outbox, [], math.inf
         for peer in list(self._active):
             if not peer.gone:
@@ -111,14 +125,16 @@ class Switchboard:
                     self.hang_up(peer, reason=REVOKED)
         if now >= self._swept_at + SWEEP_SECONDS:
             self._sweep(now)
-        self._register.flush()
+        self._register.flush(now)
 
     def _sweep(self, now: float) -> None:
         for peer in list(self.peers.values()):
-            if (silence := now - peer.session.stream.last_heard) > SESSION_TIMEOUT:
+            if now - peer.session.stream.last_heard > SESSION_TIMEOUT:
                 self.hang_up(peer)
-            elif silence < now - self._swept_at:
-                self._register.heard(peer, seconds_ago=silence)
+        first = self._noted if self._noted < len(self.peers) else 0
+        self._noted = first + NOTED_PER_SWEEP
+        for peer in islice(self.peers.values(), first, self._noted):
+            self._register.heard(peer)
         self._reception.forget_offers(before=self._swept_at)
         self._swept_at = now
 

@@ -16,10 +16,6 @@ def replaced_versions(store: Store, name: str, labels: Iterable[str]) -> list[Re
         for row in reversed(store.releases.all(name))
         if row.state == State.FINISHED
     ]
-    targets = (
-        [set(row.labels) for row in store.devices.all() if not row.revoked and wanted <= set(row.labels)]
-        if out
-        else []
-    )
+    targets = [set(device.labels) for device in store.devices.with_labels(wanted)] if out else []
     held = Counter(next((row for row, needs in out if needs <= own), None) for own in targets or [wanted])
     return [row for row, _ in held.most_common() if row]

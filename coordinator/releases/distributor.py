@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from itertools import groupby
 from weakref import WeakKeyDictionary
 
@@ -75,19 +76,12 @@ class Distributor:
                 self._switchboard.send(peer, self._signatory.sign(offer))
         self._offered[peer] = wanted
 
-    def piece_for(self, peer: Peer, fetch: Fetch) -> Piece | None:
+    def fetch(self, peer: Peer, fetch: Fetch) -> None:
         """A device can download only what it has been offered."""
-        versions = (version for _, version in self._offered.get(peer, {}).values() if version)
-        version = next((each for each in versions if each.edition.blob.digest == fetch.digest), None)
-        try:
-            return version.parcel.piece(fetch.offset) if version else None
-        except Missing:
-            assert version
-            why = f"the model of version {version.row.version} is missing; restore it from a backup"
-            log.warning("%s: %s.", version.row.name, why)
-            state = State.PAUSED if version.row.state == State.RUNNING else version.row.state
-            self._store.releases.change(version.row, state=state, detail=why)
-            return None
+        for _, version in self._offered.get(peer, {}).values():
+            if version and version.edition.blob.digest == fetch.digest:
+                read = partial(self._read, version, fetch.offset)
+                self._switchboard.downloads.ask(peer, fetch.digest, read, urgent=False)
 
     def note_installs(self, peer: Peer, check_in: CheckIn) -> None:
         for name, status in check_in.models.items():
@@ -102,6 +96,16 @@ class Distributor:
                         time=time.time(),
                     )
                 )
+
+    def _read(self, version: Version, offset: int) -> Piece | None:
+        try:
+            return version.parcel.piece(offset)
+        except Missing:
+            why = f"the model of version {version.row.version} is missing; restore it from a backup"
+            log.warning("%s: %s.", version.row.name, why)
+            state = State.PAUSED if version.row.state == State.RUNNING else version.row.state
+            self._store.releases.change(version.row, state=state, detail=why)
+            return None
 
     def _reload(self) -> None:
         known = {version.row.id: version for versions in self._versions.values() for version in versions}

@@ -47,17 +47,13 @@ class Rollout:
         self._quota_met_at: float | None = None
         offset = now - time.time()  # The store keeps dates, and `now` is not one.
         self._soaking_since = version.row.soaking_since and version.row.soaking_since + offset
-        targets = [
-            row
-            for row in store.devices.all()
-            if not row.revoked
-            and "runtime" not in row.blockers
-            and {*row.labels} >= {*version.settings.labels}
-        ]
-        self._last_seen = {row.id: (row.last_contact or -math.inf) + offset for row in targets}
-        self._installed = {
-            row.id for row in targets if row.models.get(version.row.name) == version.row.version
-        }
+        self._last_seen: dict[str, float] = {}
+        self._installed: set[str] = set()
+        for device in store.devices.with_labels(version.settings.labels):
+            if "runtime" not in device.blockers:
+                self._last_seen[device.id] = (device.last_contact or -math.inf) + offset
+                if device.models.get(version.row.name) == version.row.version:
+                    self._installed.add(device.id)
 
     def stop(self) -> None:
         if self._job:

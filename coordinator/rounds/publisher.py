@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Set
+from functools import partial
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
+from edge_agent.core.errors import BadMessage
 from edge_agent.core.protocol.blobs import Fetch, Parcel, Piece
 from edge_agent.core.protocol.messages import Terms
 
@@ -29,10 +31,12 @@ class Publisher:
         return digest in self._parcels
 
     def ask(self, peer: Peer, fetch: Fetch, now: float) -> None:
-        piece = self._parcels[fetch.digest].piece(fetch.offset)
+        read = partial(self._parcels[fetch.digest].piece, fetch.offset)
+        if not 0 <= fetch.offset < self._parcels[fetch.digest].blob.size:
+            raise BadMessage("a request beyond the end of a download")
         self._listening.add(peer.id)
         if not (fetch.shared and fetch.digest in self._publications):
-            self._switchboard.send(peer, piece)
+            self._switchboard.downloads.ask(peer, fetch.digest, read, urgent=True)
         elif fetch in self._published:
             self._point(peer, fetch)
         else:

@@ -1,4 +1,4 @@
-"""A backup is one SQLite file with every table, whichever database they came from, and the home's keys."""
+"""A backup is a SQLite file, followed by its SHA-256. It holds every table, and the home's keys."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import file_digest, sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -14,13 +15,11 @@ from sqlalchemy import Connection, delete, insert, select, update
 from coordinator.home import Home
 from coordinator.store.database import Database
 from coordinator.store.location import LOCATION_FILE, SQLITE_FILE, Location, require_vacant
-from coordinator.store.outage import Damaged
 from coordinator.store.schema import migrate
 from coordinator.store.sqlite import Sqlite
 from coordinator.store.store import Store
 from coordinator.store.tables import FileRow, FleetRow, Row, TaskRow
 from coordinator.store.tasks import UNFINISHED
-from edge_agent.core.errors import EdgefedError
 from edge_agent.core.records import pack_versioned, unpack_versioned
 from edge_agent.core.settings import require
 from edge_agent.host.files import exclusively, replace_durably, write_atomically
@@ -30,6 +29,7 @@ EPOCH_MARGIN = 86_400
 """Devices refuse an epoch below one that they have seen, and the new machine's clock may be behind."""
 _HOME_FILES = ("authority.key", "coordinator.key", "fleet.toml")  # The last is what makes it a home.
 _STORE_FILES = (LOCATION_FILE, SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
+_DIGEST_BYTES = 32
 _LABEL = {"owner": "backup", "name": "label", "start": 0}
 
 
@@ -51,6 +51,8 @@ def back_up(home: Home, store: Store, out: Path) -> Label:
             store.database.freeze(source)
             _copy_tables(source, target)
             target.execute(insert(FileRow), _LABEL | {"data": pack_versioned(label, FORMAT_VERSION)})
+        with draft.open("rb+") as file:
+            file.write(file_digest(file, sha256).digest())
         _put_in_place(draft, out)
     return label
 
@@ -70,7 +72,10 @@ def restore(home: Home, backup: Path, *, url: str | None, replace: bool) -> tupl
         _scratch_in(home.path) as draft,
     ):
         shutil.copyfile(backup, draft)
-        label = _prepare(draft, backup)
+        require(
+            _strip_digest(draft), f"{backup} is damaged, or is not from `edgefed backup`. Name another file."
+        )
+        label = _prepare(draft)
         if url is not None:
             with (
                 _writing(Sqlite(draft, shared=False)) as source,
@@ -86,22 +91,25 @@ def restore(home: Home, backup: Path, *, url: str | None, replace: bool) -> tupl
     return label, aside
 
 
-def _prepare(draft: Path, backup: Path) -> Label:
-    """Checks a copy of the backup, and turns it into a store."""
-    unfit = EdgefedError(f"{backup} is damaged, or is not from `edgefed backup`. Name another file.")
-    try:
-        with _writing(Sqlite(draft, shared=False)) as connection:
-            packed = connection.scalar(select(FileRow.data).filter_by(**_LABEL))
-            if not packed or connection.exec_driver_sql("PRAGMA integrity_check").scalar() != "ok":
-                raise unfit
-            connection.execute(delete(FileRow).filter_by(**_LABEL))
-            epoch = max(connection.scalars(select(FleetRow.epoch)).one(), int(time.time()))
-            connection.execute(update(FleetRow).values(epoch=epoch + EPOCH_MARGIN))
-            going_on = update(TaskRow).where(TaskRow.state.in_(UNFINISHED))
-            connection.execute(going_on.values(restored=True))
-            return unpack_versioned(packed, Label, FORMAT_VERSION)
-    except Damaged as error:
-        raise unfit from error
+def _strip_digest(draft: Path) -> bool:
+    """Returns whether it was right."""
+    with draft.open("rb+") as file:
+        end = file.seek(max(draft.stat().st_size - _DIGEST_BYTES, 0))
+        claimed = file.read()
+        file.truncate(end)
+        file.seek(0)
+        return end > 0 and file_digest(file, sha256).digest() == claimed
+
+
+def _prepare(draft: Path) -> Label:
+    """Turns a copy of the backup into a store."""
+    with _writing(Sqlite(draft, shared=False)) as connection:
+        packed = connection.scalars(select(FileRow.data).filter_by(**_LABEL)).one()
+        connection.execute(delete(FileRow).filter_by(**_LABEL))
+        epoch = max(connection.scalars(select(FleetRow.epoch)).one(), int(time.time()))
+        connection.execute(update(FleetRow).values(epoch=epoch + EPOCH_MARGIN))
+        connection.execute(update(TaskRow).where(TaskRow.state.in_(UNFINISHED)).values(restored=True))
+    return unpack_versioned(packed, Label, FORMAT_VERSION)
 
 
 def _copy_tables(source: Connection, target: Connection) -> None:

@@ -80,7 +80,7 @@ def _conditions(wanted: DeviceFilter, serving: bool) -> list[ColumnElement[bool]
         "revoked": DeviceRow.revoked.is_not(None),
         "cloned": DeviceRow.cloned.is_not(None),
     }
-    conditions = [_holds(DeviceRow.labels, label) for label in wanted.labels]
+    conditions = [holds(DeviceRow.labels, label) for label in wanted.labels]
     if wanted.state:
         conditions.append(states[wanted.state])
     if wanted.search:
@@ -88,9 +88,9 @@ def _conditions(wanted: DeviceFilter, serving: bool) -> list[ColumnElement[bool]
     if wanted.platform:
         conditions.append(DeviceRow.platform.icontains(wanted.platform, autoescape=True))
     if wanted.model:
-        conditions.append(_holds(DeviceRow.models, wanted.model, opening="{"))
+        conditions.append(holds(DeviceRow.models, wanted.model, opening="{"))
     if wanted.blocker:
-        conditions += [online, _holds(DeviceRow.blockers, wanted.blocker)]
+        conditions += [online, holds(DeviceRow.blockers, wanted.blocker)]
     return conditions
 
 
@@ -107,7 +107,7 @@ def _mentions(words: str) -> ColumnElement[bool]:
     )
 
 
-def _holds(column: InstrumentedAttribute[Any], item: str, *, opening: str = "[") -> ColumnElement[bool]:
+def holds(column: InstrumentedAttribute[Any], item: str, *, opening: str = "[") -> ColumnElement[bool]:
     """Whether a list has this item, or an object this key. LIKE would ignore case in SQLite."""
     text = _text(column)
     return or_(*(func.replace(text, before + json.dumps(item), "") != text for before in (opening, ", ")))

@@ -1,12 +1,13 @@
 """Invitations and devices."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Engine, bindparam, func, insert, select, update
 from sqlalchemy.orm import Session, sessionmaker
 
+from coordinator.store.census import holds
 from coordinator.store.tables import DeviceRow, InvitationRow
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.identity.certificates import Certificate, InvitationTerms
@@ -29,11 +30,36 @@ class Standing(NamedTuple):
 
 
 _STANDING = select(*(getattr(DeviceRow, name) for name in Standing._fields)).filter_by(id=bindparam("id"))
+_REVISED = (
+    select(DeviceRow.id, DeviceRow.labels, DeviceRow.revoked, DeviceRow.revision)
+    .where(DeviceRow.revision > bindparam("since"))
+    .order_by(DeviceRow.revision)
+)
+
+
+class Revision(NamedTuple):
+    id: str
+    labels: list[str]
+    revoked: float | None
+    revision: int
+
+
+class Holding(NamedTuple):
+    """What a release needs to know of a device."""
+
+    id: str
+    labels: list[str]
+    blockers: list[str]
+    models: dict[str, int]
+    last_contact: float | None
 
 
 class Devices:
     def __init__(self, engine: Engine, sessions: sessionmaker[Session]) -> None:
         self._engine, self._sessions = engine, sessions
+        self._remembered_at = -1
+        self._revoked: frozenset[str] | None = None
+        self._counts: dict[frozenset[str], int] = {}
 
     def add_invitation(self, invitation: str, terms: InvitationTerms) -> None:
         with self._sessions.begin() as session:
@@ -75,6 +101,7 @@ class Devices:
         with self._sessions.begin() as session:
             invitation = _invitation(session, certificates[0].application.invitation.id, terms)
             common = {"invitation": invitation.id, "labels": invitation.labels, "enrolled": time.time()}
+            common["revision"] = _latest_revision(session) + 1
             rows = [
                 common | {"id": each.application.device, "certificate": pack(each)} for each in certificates
             ]
@@ -120,18 +147,19 @@ class Devices:
             return row.labels
 
     def revoked(self) -> frozenset[str]:
-        with self._sessions() as session:
-            return frozenset(session.scalars(select(DeviceRow.id).where(DeviceRow.revoked > 0)))
+        self._forget_if_revised()
+        if self._revoked is None:
+            with self._sessions() as session:
+                self._revoked = frozenset(session.scalars(select(DeviceRow.id).where(DeviceRow.revoked > 0)))
+        return self._revoked
 
     def latest_revision(self) -> int:
         with self._sessions() as session:
             return _latest_revision(session)
 
-    def revised(self, *, since: int) -> Sequence[DeviceRow]:
-        with self._sessions() as session:
-            return session.scalars(
-                select(DeviceRow).where(DeviceRow.revision > since).order_by(DeviceRow.revision)
-            ).all()
+    def revised(self, *, since: int) -> Iterator[Revision]:
+        with self._engine.connect() as connection:
+            yield from map(Revision._make, connection.execute(_REVISED, {"since": since}))
 
     def count(self, *conditions: ColumnElement[bool]) -> int:
         """Among those that aren't revoked."""
@@ -139,15 +167,17 @@ class Devices:
             return session.scalar(select(func.count()).where(DeviceRow.revoked.is_(None), *conditions)) or 0
 
     def count_with(self, labels: Iterable[str]) -> int:
-        if not (wanted := set(labels)):
-            return self.count()
+        self._forget_if_revised()
+        if (wanted := frozenset(labels)) not in self._counts:
+            self._counts[wanted] = self.count(*_labelled(wanted))
+        return self._counts[wanted]
+
+    def with_labels(self, labels: Iterable[str]) -> Iterator[Holding]:
+        """Those that aren't revoked, a few at a time."""
+        query = select(*(getattr(DeviceRow, column) for column in Holding._fields))
         with self._sessions() as session:
-            return sum(
-                map(
-                    wanted.issubset,
-                    session.scalars(select(DeviceRow.labels).where(DeviceRow.revoked.is_(None))),
-                )
-            )
+            wanted = query.where(DeviceRow.revoked.is_(None), *_labelled(labels))
+            yield from map(Holding._make, session.execute(wanted.execution_options(yield_per=1000)))
 
     def blockers_of_online(self) -> Sequence[list[str]]:
         with self._sessions() as session:
@@ -159,8 +189,20 @@ class Devices:
             session.execute(update(DeviceRow), changes)
 
     def mark_all_offline(self) -> None:
+        """They were all in touch until the last coordinator stopped, which is about its latest note."""
         with self._sessions.begin() as session:
-            session.execute(update(DeviceRow).where(DeviceRow.online).values(online=False))
+            stopped = session.scalar(select(func.max(DeviceRow.last_contact)).where(DeviceRow.online))
+            online = update(DeviceRow).where(DeviceRow.online)
+            session.execute(online.values(online=False, last_contact=stopped))
+
+    def _forget_if_revised(self) -> None:
+        """`serve` asks some things every second, whose answers change only with a revision."""
+        if (revision := self.latest_revision()) != self._remembered_at:
+            self._remembered_at, self._revoked, self._counts = revision, None, {}
+
+
+def _labelled(labels: Iterable[str]) -> list[ColumnElement[bool]]:
+    return [holds(DeviceRow.labels, label) for label in labels]
 
 
 def _latest_revision(session: Session) -> int:

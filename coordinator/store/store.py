@@ -1,6 +1,6 @@
 """Opens the store."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -8,7 +8,7 @@ from coordinator.store.census import Census
 from coordinator.store.devices import Devices
 from coordinator.store.files import Files
 from coordinator.store.history import History
-from coordinator.store.location import Location
+from coordinator.store.location import Location, require_vacant
 from coordinator.store.outage import Damaged
 from coordinator.store.queries import Queries
 from coordinator.store.releases import Releases
@@ -16,6 +16,7 @@ from coordinator.store.retention import Retention
 from coordinator.store.schema import migrate
 from coordinator.store.sessions import Sessions
 from coordinator.store.tasks import Tasks
+from edge_agent.core.settings import require
 
 
 class Store:
@@ -35,7 +36,8 @@ class Store:
             with self.engine.begin() as connection:
                 migrate(self.database, connection)
             if not location:
-                Location(url=url).save(home)
+                with suppress(FileExistsError, FileNotFoundError):  # Another process is saving it too.
+                    Location(url=url).save(home)
             on_failure.pop_all()
         self.sessions = sessions = Sessions(self.engine)
         self.files = Files(sessions)
@@ -59,3 +61,12 @@ class Store:
     def is_served(self) -> bool:
         """On any machine."""
         return self.database.is_led()
+
+
+def make_store_at(url: str, home: Path) -> None:
+    """Call it before the home has keys, so that a failure can't leave a fleet that falls back on SQLite."""
+    if (location := Location.of(home)) != Location(url=url):
+        require(not location, f"{home} already has a store. Name another folder with EDGEFED_HOME.")
+        require_vacant(url)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        Store(home, url=url).engine.dispose()

@@ -18,6 +18,15 @@ class Words(TypeDecorator[str]):
         return value and value.replace("\0", "\ufffd")
 
 
+class Whole(TypeDecorator[int]):
+    """A device may send a number that 64 signed bits can't hold."""
+
+    impl, cache_ok = BigInteger, True
+
+    def process_bind_param(self, value: int | None, dialect: Dialect) -> int | None:
+        return value and min(value, 2**63 - 1)
+
+
 class Json(TypeDecorator[Any]):
     """Kept as text, since PostgreSQL's own type refuses infinity."""
 
@@ -32,7 +41,7 @@ class Json(TypeDecorator[Any]):
 
 class Row(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        int: BigInteger,
+        int: Whole,
         float: Double,
         str: Words,
         list[str]: Json,

@@ -88,7 +88,7 @@ def test_changes_made_at_once_are_all_kept_and_each_is_noticed(tmp_path, store, 
     labels, before = [f"label {number:02}" for number in range(40)], store.devices.latest_revision()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda label: store.devices.relabel(device, add=[label], remove=[]), labels))
-    assert (store.devices.get(device).labels, store.devices.latest_revision()) == (labels, before + 40)
+    assert (store.devices.standing(device).labels, store.devices.latest_revision()) == (labels, before + 40)
 
 
 def test_devices_are_counted_and_found_whatever_their_text(tmp_path, store, fleet_for):
@@ -96,7 +96,7 @@ def test_devices_are_counted_and_found_whatever_their_text(tmp_path, store, flee
     first, second, third = fleet_for(problem, problem.task(), submit=False).idle(1).devices
     store.devices.relabel(first.id, add=["100%", 'é"\\'], remove=[])
     store.devices.relabel(second.id, add=["100%", "North"], remove=[])
-    store.devices.update([{"id": second.id, "platform": "a\0b"}])
+    store.devices.update([{"id": second.id, "platform": "a\0b", "starts": 2**64 - 1}])
     store.devices.revoke(third.id)
 
     def found(**wanted):
