@@ -5,20 +5,17 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import click
 import numpy as np
+from benchmarking.curves import watching
 from benchmarking.examples import FOLDER, MODELS, deal_mnist, example, mnist_accuracy, predict, run
 from benchmarking.tables import show_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from coordinator.compiler import with_weights
 from coordinator.simulation.simulate import simulate
-from coordinator.store.tables import RoundRow
-from coordinator.store.tasks import Tasks
 from coordinator.submission import Submission
 from edge_agent.data import Datasets, Part
 
@@ -34,20 +31,11 @@ def simulated_model(submission: Submission, data: Path, seed: int) -> bytes:
 
 
 def accuracy_by_round(submission: Submission, dealt: Path, seed: int) -> list[float]:
-    """The store keeps only the latest model, so each is scored as it is committed."""
-    scores, commit = [], Tasks.commit_round
-
-    def commit_and_score(tasks: Tasks, row: RoundRow, *arguments: object, **options: object) -> bool:
-        if committed := commit(tasks, row, *arguments, **options):
-            model = with_weights(tasks.model(row.task), tasks.weights(row.task)[1])
-            scores.append(mnist_accuracy(model, dealt))
-        return committed
-
-    with patch.object(Tasks, "commit_round", commit_and_score):
+    with np.load(dealt / "test.npz") as test, watching((test["x"], test["y"])) as points:
         saved = simulated_model(submission, dealt, seed)
-    if len(scores) != submission.task.training.rounds or scores[-1] != mnist_accuracy(saved, dealt):
+    if abs(points[-1].accuracy - mnist_accuracy(saved, dealt)) > 2e-4:
         raise click.ClickException("The models that were scored don't lead to the one that was saved.")
-    return scores
+    return [point.accuracy for point in points]
 
 
 def show_mnist(source: Path, dealt: Path, seeds: range) -> None:

@@ -34,6 +34,7 @@ class Outcome:
     rounds: list[dict]
     summary: dict
     model: bytes
+    clusters: list[bytes]
 
     def per_device(self, key: str) -> float:
         return sum(row[key] for row in self.rounds) / sum(row["devices"] for row in self.rounds)
@@ -61,10 +62,11 @@ class Problem:
             )
             rounds = [json.loads(line) for line in Path(out, "rounds.jsonl").read_text().splitlines()]
             model = Path(out, "model.onnx").read_bytes()
+            clusters = [path.read_bytes() for path in sorted(Path(out).glob("cluster-*.onnx"))]
             score = InferenceModel(*inspect_model(Path(out, "model.onnx"))).evaluate(
                 *self.test, loss=self.task.model.loss
             )
-        return Outcome(score.loss, score.accuracy, rounds, summary, model)
+        return Outcome(score.loss, score.accuracy, rounds, summary, model, clusters)
 
 
 def export(module: nn.Module, example: np.ndarray) -> bytes:
