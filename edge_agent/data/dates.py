@@ -33,6 +33,19 @@ def time_readings(cell: str) -> dict[DateOrder, float]:
     return found
 
 
+def split_clock(cell: str) -> tuple[str, str]:
+    """The day, and the time of day if a space sets it off. A log has few different ones of either."""
+    space = cell.rfind(" ", 0, cell.find(":") + 1)
+    return (cell, "") if space < 0 else (cell[:space].removesuffix(" at").rstrip(","), cell[space + 1 :])
+
+
+def clock_seconds(text: str) -> float:
+    """From midnight UTC. Raises ValueError unless all of it is a time of day."""
+    if not (clock := _CLOCK.fullmatch(f" {text.lower()}")):
+        raise ValueError(text)
+    return epoch_seconds(datetime.fromisoformat(f"1970-01-01{_iso_clock(clock)}"))
+
+
 def has_short_year(cell: str) -> bool:
     """Such as 13/02/24, which could also start with its year, and so proves no order."""
     return bool(re.match(r"\s*\d\d?[-/. ]+\d\d?[-/. ]+\d\d(?!\d)", cell))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from edge_agent.core.queries.filters import epoch_seconds
 from edge_agent.core.queries.query import DateOrder
 from edge_agent.core.queries.rows import OTHER
 from edge_agent.data.columns import ClassColumn, Column, NumberColumn
-from edge_agent.data.dates import has_short_year, time_readings
+from edge_agent.data.dates import clock_seconds, has_short_year, split_clock, time_readings
 from edge_agent.data.numbers import MISSING_WORDS, is_number
 from edge_agent.data.table import Block, Table
 
@@ -62,14 +62,21 @@ class TimeColumn(Column):
     def __init__(self, table: Table, name: str, order: DateOrder | None) -> None:
         super().__init__(table, name)
         self._stated_order = order
+        self._day, self._clock = lru_cache(4096)(self.convert), lru_cache(86_400)(clock_seconds)
 
     def read(self, block: Block) -> NDArray[np.float64]:
         cells = block.column(self.position)
-        with suppress(ValueError):  # The quick way. Without the dash, Unix time could pass for a date.
-            if all(cell[4:5] == "-" for cell in cells):
-                times = map(epoch_seconds, map(datetime.fromisoformat, cells))
-                return np.fromiter(times, np.float64, len(cells))
+        with suppress(ValueError, SitOut):  # The slow way reads more forms, and names a cell that it can't.
+            return np.fromiter(map(self._convert_usual, cells), np.float64, len(cells))
         return super().read(block)
+
+    def _convert_usual(self, cell: str) -> float:
+        if cell[4:5] == "-":  # Without the dash, Unix time could pass for an ISO date.
+            return epoch_seconds(datetime.fromisoformat(cell))
+        if len(cell) == 10 and cell.isdecimal():
+            return float(cell)
+        day, clock = split_clock(cell)
+        return self._day(day) + (self._clock(clock) if clock else 0)
 
     def convert(self, cell: str) -> float:
         if cell.strip().lower() in MISSING_WORDS:
@@ -97,7 +104,7 @@ class TimeColumn(Column):
         """The whole column decides, in a pass of its own, since the proof or its contrary may come last."""
         proven: set[DateOrder] = set()
         for block in copy(self.table).blocks():
-            days = {re.sub(r"[ T]\d\d?:.*", "", cell) for cell in block.column(self.position)}
+            days = {split_clock(cell)[0] for cell in block.column(self.position)}
             readings = (time_readings(day) for day in days if not has_short_year(day))
             proven.update(order for found in readings if len(found) == 1 for order in found)
         return proven.pop() if len(proven) == 1 else None

@@ -68,8 +68,10 @@ def test_filters_categories_and_groups(ask):
         ),
     ],
 )
-def test_dates_as_people_type_them(cell):
+def test_dates_as_people_type_them(ask, cell):
     assert set(time_readings(cell).values()) == {datetime(2025, 3, 14, 15, 30, tzinfo=UTC).timestamp()}
+    second = {"since": "2025-03-14T15:30:00", "until": "2025-03-14T15:30:01"}
+    assert ask(f'day\n"{cell}"\n', kind="count", time_column="day", **second)["count"] == 1
 
 
 def test_day_and_month_are_proven_or_stated_and_never_guessed(ask):
