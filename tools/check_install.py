@@ -19,6 +19,8 @@ def check_demo(requirement: str, scratch: Path) -> None:
         accuracy and float(accuracy[1]) > LEAST_ACCURACY, f"The demo must pass {LEAST_ACCURACY}%:\n{output}"
     )
     print(accuracy[0])
+    report = (scratch / "run/report.html").read_text()
+    expect("uPlot" in report and "data-chart=" in report, "The demo's report.html has no charts.")
     opener = "import onnxruntime; onnxruntime.InferenceSession('run/model.onnx')"
     run("env", "ORT_DISABLE_TELEMETRY=1", programs / "python", "-c", opener, folder=scratch)
 

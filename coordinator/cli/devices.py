@@ -83,8 +83,8 @@ def devices(
     from coordinator.cli.render import render_devices
     from coordinator.overview import DeviceFilter, list_devices
 
-    with opened() as (home, store):
-        rows = list_devices(home, store, DeviceFilter(search, state, labels, platform, model))
+    with opened() as (_, store):
+        rows = list_devices(store, DeviceFilter(search, state, labels, platform, model))
     show(rows, render_devices, as_json=as_json)
 
 

@@ -61,12 +61,17 @@ def partition(
     type=click.FloatRange(0),
     help="Also say how soon each run reached this accuracy, or for a regression this loss.",
 )
+@click.option("--out", metavar="DIR", type=PATH, help="Also write report.html, with charts, to this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def compare(runs: tuple[Path, ...], target: float | None, as_json: bool) -> None:
+def compare(runs: tuple[Path, ...], target: float | None, out: Path | None, as_json: bool) -> None:
     """Tabulate training runs side by side."""
     from dataclasses import asdict
 
-    from coordinator.simulation.comparison import render_standings, standing
+    from coordinator.dashboard.report import write_comparison
+    from coordinator.simulation.comparison import render_standings, standing, tabulate
 
     standings = [standing(run, target) for run in runs]
+    if out:
+        header, *rows = tabulate(standings, target)
+        write_comparison(out, runs, [name.capitalize() for name in header], rows)
     show(list(map(asdict, standings)), lambda _: render_standings(standings, target), as_json=as_json)

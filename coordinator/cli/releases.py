@@ -99,13 +99,13 @@ def releases(name: str | None, history: bool, as_json: bool) -> None:
 
     if history and not name:
         raise click.UsageError("--history needs the model's NAME.")
-    with opened() as (home, store):
+    with opened() as (_, store):
         if name:
             store.releases.named(name)
         if name and history:
             show(list_installs(store, name), render_installs, as_json=as_json)
         else:
-            show(list_releases(home, store, name), render_releases, as_json=as_json)
+            show(list_releases(store, name), render_releases, as_json=as_json)
 
 
 @click.command()

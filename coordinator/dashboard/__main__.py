@@ -1,5 +1,6 @@
 """The dashboard's process. It takes its orders from a line of input, and ends when the input closes."""
 
+import gc
 import json
 import os
 import socket
@@ -18,6 +19,7 @@ def main() -> None:
 
     from coordinator.dashboard.access import Access
     from coordinator.dashboard.app import make_app
+    from coordinator.dashboard.rendering import compile_pages
     from coordinator.home import Home
     from coordinator.store.store import Store
     from edge_agent.host.command import log_to_terminal
@@ -35,6 +37,8 @@ def main() -> None:
             proxy_headers=False,
             server_header=False,
         )
+        compile_pages()
+        gc.freeze()  # Or a full collection would go through every module, in the middle of some request.
         os.nice(5)
         uvicorn.Server(config).run([socket.socket(fileno=orders["listener"])])
 

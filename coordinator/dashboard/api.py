@@ -11,6 +11,7 @@ from coordinator.dashboard.parameters import DeviceSearch, Name, Paging, Span
 from coordinator.home import Home
 from coordinator.query_output import query_csv
 from coordinator.store.store import Store
+from edge_agent.core.errors import EdgefedError
 
 PREFIX = "/api/v1"
 MOST_TASKS = 20
@@ -27,12 +28,12 @@ def routes(home: Home, store: Store) -> APIRouter:
     @router.get(f"{PREFIX}/tasks")
     def tasks(paging: Paging) -> dict[str, Any]:
         """Training tasks and queries: those that haven't ended, and then the newest."""
-        return overview.task_page(home, store, page=paging.page, per_page=paging.per_page)
+        return overview.task_page(store, page=paging.page, per_page=paging.per_page)
 
     @router.get(f"{PREFIX}/tasks/{{name}}")
     def task(name: Name, span: Span) -> dict[str, Any]:
         """The latest task of that name, or the one with that id, with its summary and history."""
-        return overview.task_detail(home, store, name, last=span.last)
+        return overview.task_detail(store, name, last=span.last)
 
     @router.get(f"{PREFIX}/tasks/{{name}}/model.onnx", response_class=Response)
     def model(name: Name) -> Response:
@@ -40,7 +41,10 @@ def routes(home: Home, store: Store) -> APIRouter:
         row = overview.find_task(store, name)
         if row.kind == "query" or not row.round:
             raise overview.NotFound(f"{row.name} has no trained model.")
-        latest, weights = store.tasks.weights(row.id)
+        try:
+            latest, weights = store.tasks.weights(row.id)
+        except EdgefedError as error:  # It has been deleted, for its age.
+            raise overview.NotFound(str(error)) from error
         model = compiler.with_weights(store.tasks.model(row.id), weights)
         return _download(model, f"{row.name}-round-{latest}.onnx", "application/octet-stream")
 
@@ -59,17 +63,17 @@ def routes(home: Home, store: Store) -> APIRouter:
     @router.get(f"{PREFIX}/releases")
     def releases() -> list[dict[str, Any]]:
         """As `edgefed releases --json`."""
-        return overview.list_releases(home, store)
+        return overview.list_releases(store)
 
     @router.get(f"{PREFIX}/releases/{{name}}")
     def release(name: Name) -> dict[str, Any]:
         """Each version of a model, with its gates."""
-        return overview.release_detail(home, store, name)
+        return overview.release_detail(store, name)
 
     @router.get(f"{PREFIX}/devices")
     def devices(search: DeviceSearch) -> dict[str, Any]:
         """In order of enrolment."""
-        return overview.device_page(home, store, search.filter, page=search.page, per_page=search.per_page)
+        return overview.device_page(store, search.filter, page=search.page, per_page=search.per_page)
 
     @router.get("/metrics", response_class=Response)
     def prometheus() -> Response:

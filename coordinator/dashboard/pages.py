@@ -31,26 +31,26 @@ def routes(home: Home, store: Store) -> APIRouter:
 
     @router.get("/tasks")
     def tasks(request: Request, paging: Paging) -> str:
-        found = overview.task_page(home, store, page=paging.page, per_page=paging.per_page)
+        found = overview.task_page(store, page=paging.page, per_page=paging.per_page)
         return render("tasks.html", title="Tasks", found=found, link=_Link(request))
 
     @router.get("/tasks/{name}")
     def task(name: Name, span: Span) -> str:
-        detail = overview.task_detail(home, store, name, last=span.last)
+        detail = overview.task_detail(store, name, last=span.last)
         return render("task.html", title=detail["name"], task=detail, last=span.last)
 
     @router.get("/releases")
     def releases() -> str:
-        latest = {release["name"]: release for release in overview.list_releases(home, store)}
+        latest = {release["name"]: release for release in overview.list_releases(store)}
         return render("releases.html", title="Releases", releases=list(latest.values()))
 
     @router.get("/releases/{name}")
     def release(name: Name) -> str:
-        return render("release.html", title=name, release=overview.release_detail(home, store, name))
+        return render("release.html", title=name, release=overview.release_detail(store, name))
 
     @router.get("/devices")
     def devices(request: Request, search: DeviceSearch) -> str:
-        found = overview.device_page(home, store, search.filter, page=search.page, per_page=search.per_page)
+        found = overview.device_page(store, search.filter, page=search.page, per_page=search.per_page)
         return render("devices.html", title="Devices", found=found, asked=search, link=_Link(request))
 
     @router.get("/static/{name}")

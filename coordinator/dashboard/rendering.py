@@ -20,11 +20,17 @@ _TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
 
 
 def render(template: str, **values: object) -> str:
-    return environment().get_template(template).render(values)
+    return _environment().get_template(template).render(values)
+
+
+def compile_pages() -> None:
+    """Spares the first visitor the wait."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
 
 
 @cache
-def environment() -> Environment:
+def _environment() -> Environment:
     templates = Environment(
         loader=PackageLoader("coordinator.dashboard"),
         autoescape=True,

@@ -10,6 +10,7 @@ from typing import Any
 from coordinator.dashboard.charts import comparison_charts
 from coordinator.dashboard.rendering import render
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.settings import require
 from edge_agent.host.files import write_atomically
 
 MOST_POINTS = 2000
@@ -26,6 +27,10 @@ def write_comparison(
     out: Path, runs: Sequence[Path], header: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> None:
     """Writes report.html in `out`: the table as it is given, and charts with a line for each RUN folder."""
+    require(
+        not (out / "result.json").exists(),
+        f"{out} holds a run, whose own report this would replace. Name another folder with --out.",
+    )
     names = [run.resolve().name for run in runs]
     names = names if len(set(names)) == len(names) else list(map(str, runs))
     histories = {name: _history(_read_rounds(run)) for name, run in zip(names, runs, strict=True)}

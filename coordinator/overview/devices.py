@@ -3,7 +3,6 @@
 import time
 from typing import Any
 
-from coordinator.home import Home
 from coordinator.overview.common import paged
 from coordinator.store.census import DeviceFilter
 from coordinator.store.store import Store
@@ -12,18 +11,18 @@ from coordinator.store.tables import DeviceRow, InvitationRow
 _EVERY_DEVICE = DeviceFilter()
 
 
-def list_devices(home: Home, store: Store, wanted: DeviceFilter = _EVERY_DEVICE) -> list[dict[str, Any]]:
+def list_devices(store: Store, wanted: DeviceFilter = _EVERY_DEVICE) -> list[dict[str, Any]]:
     serving = store.is_served()
     return [_device_status(row, serving) for row in store.census.find(wanted, serving=serving)]
 
 
-def device_page(
-    home: Home, store: Store, wanted: DeviceFilter, *, page: int, per_page: int
-) -> dict[str, Any]:
+def device_page(store: Store, wanted: DeviceFilter, *, page: int, per_page: int) -> dict[str, Any]:
     serving, offset = store.is_served(), (page - 1) * per_page
     rows = store.census.find(wanted, serving=serving, offset=offset, limit=per_page)
-    is_last = len(rows) < per_page and bool(rows or page == 1)  # That spares a second pass over the fleet.
-    total = offset + len(rows) if is_last else store.census.count(wanted, serving=serving)
+    if len(rows) == per_page:  # Counting on from here makes one pass over the fleet, not two.
+        total = offset + per_page + store.census.count(wanted, serving=serving, after=rows[-1])
+    else:
+        total = offset + len(rows) if rows or page == 1 else store.census.count(wanted, serving=serving)
     return paged([_device_status(row, serving) for row in rows], total=total, page=page, per_page=per_page)
 
 

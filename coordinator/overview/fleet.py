@@ -42,13 +42,13 @@ def move_status(fleet: Fleet, store: Store) -> dict[str, Any]:
 
 
 def _device_counts(groups: list[Group], serving: bool) -> dict[str, Any]:
-    online = [group for group in groups if serving and group.online]
+    online = [group for group in groups if serving and group.blockers is not None]
     blockers: Counter[str] = Counter()
     for group in online:
-        blockers.update(dict.fromkeys(group.blockers, group.devices))
+        blockers.update(dict.fromkeys(group.blockers or (), group.devices))
     return {
         "enrolled": sum(group.devices for group in groups),
-        "cloned": sum(group.devices for group in groups if group.cloned),
+        "cloned": sum(group.cloned for group in groups),
         "online": sum(group.devices for group in online),
         "eligible": sum(group.devices for group in online if not group.blockers),
         "blockers": dict(blockers.most_common()),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from coordinator.home import Home
 from coordinator.overview.common import NotFound, detail_of
 from coordinator.releases.gate import pooled
 from coordinator.store.census import Group
@@ -13,7 +12,7 @@ from coordinator.store.store import Store
 from coordinator.store.tables import GateRow, ReleaseRow
 
 
-def list_releases(home: Home, store: Store, name: str | None = None) -> list[dict[str, Any]]:
+def list_releases(store: Store, name: str | None = None) -> list[dict[str, Any]]:
     rows = store.releases.all(name)
     return _with_installs(store, rows, store.census.groups(), store.is_served()) if rows else []
 
@@ -22,7 +21,7 @@ def latest_releases(store: Store, groups: list[Group], serving: bool) -> list[di
     return _with_installs(store, [*{row.name: row for row in store.releases.all()}.values()], groups, serving)
 
 
-def release_detail(home: Home, store: Store, name: str) -> dict[str, Any]:
+def release_detail(store: Store, name: str) -> dict[str, Any]:
     """Every version of a model, oldest first, each with its gates stage by stage."""
     if not (rows := store.releases.all(name)):
         raise NotFound(f"There is no release named {name!r}.")

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from coordinator.home import Home
 from coordinator.overview.common import NotFound, detail_of, paged
 from coordinator.overview.summary import epsilon_spent, evaluation_status, round_status, summarise
 from coordinator.store.store import Store
@@ -20,7 +19,7 @@ def find_task(store: Store, key: str) -> TaskRow:
     return row
 
 
-def task_page(home: Home, store: Store, *, page: int, per_page: int) -> dict[str, Any]:
+def task_page(store: Store, *, page: int, per_page: int) -> dict[str, Any]:
     serving, rows = store.is_served(), store.history.tasks(offset=(page - 1) * per_page, limit=per_page)
     total = sum(store.history.task_counts().values())
     return paged(
@@ -49,7 +48,7 @@ def task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
     }
 
 
-def task_detail(home: Home, store: Store, key: str, *, last: int | None = None) -> dict[str, Any]:
+def task_detail(store: Store, key: str, *, last: int | None = None) -> dict[str, Any]:
     """With its `last` rounds, or all. A long history is thinned to every `step`th round."""
     row = find_task(store, key)
     status, after = task_status(store, row, store.is_served()), max(0, row.round - (last or row.round))

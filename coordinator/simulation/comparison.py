@@ -92,7 +92,12 @@ def _effort(rounds: list[dict[str, Any]], epsilon: float | None) -> Effort:
 
 
 def render_standings(standings: Sequence[Standing], target: float | None) -> str:
-    """A column that no run has a figure for is left out."""
+    text, unscored = table(tabulate(standings, target)), any(each.loss is None for each in standings)
+    return text + ("\nA run is scored only if its task sets `holdout` in [data]." if unscored else "")
+
+
+def tabulate(standings: Sequence[Standing], target: float | None) -> list[Sequence[str]]:
+    """The header, and a row for each run. A column that no run has a figure for is left out."""
     columns: dict[str, Callable[[Standing], str]] = {
         "RUN": lambda each: each.run,
         "ACCURACY": lambda each: _figure(each.accuracy, ".2%"),
@@ -114,9 +119,7 @@ def render_standings(standings: Sequence[Standing], target: float | None) -> str
             each.to_target.seconds if each.to_target else None
         )
     cells = [[heading, *map(cell, standings)] for heading, cell in columns.items()]
-    text = table(zip(*(column for column in cells if set(column[1:]) != {"-"}), strict=True))
-    unscored = any(each.loss is None for each in standings)
-    return text + ("\nA run is scored only if its task sets `holdout` in [data]." if unscored else "")
+    return list(zip(*(column for column in cells if set(column[1:]) != {"-"}), strict=True))
 
 
 def _figure(value: float | None, form: str) -> str:

@@ -1,6 +1,8 @@
 """Counts and finds devices in the database, so that a large fleet never has to be loaded.
 
 Each database has its own JSON functions, so JSON columns are grouped and searched as the text they hold.
+`online` and `revoked` are tested in ways that pass over their indexes: most rows match, and SQLite would
+then have to sort them all to fill one page.
 """
 
 import json
@@ -8,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, and_, cast, false, func, not_, or_, select
+from sqlalchemy import ColumnElement, Text, and_, case, cast, false, func, not_, or_, select, tuple_
 from sqlalchemy.orm import InstrumentedAttribute, Session, defer, sessionmaker
 
 from coordinator.store.tables import DeviceRow
@@ -32,11 +34,11 @@ class DeviceFilter:
 class Group(NamedTuple):
     """Devices that stand alike."""
 
-    online: bool
-    cloned: bool
-    blockers: list[str]
+    blockers: list[str] | None
+    """None for those that are offline."""
     models: dict[str, int]
     devices: int
+    cloned: int
 
 
 class Census:
@@ -44,18 +46,21 @@ class Census:
         self._sessions = sessions
 
     def groups(self) -> list[Group]:
-        """Every device that isn't revoked, in one pass."""
-        cloned = DeviceRow.cloned.is_not(None)
-        keys = (DeviceRow.online, cloned, _text(DeviceRow.blockers), _text(DeviceRow.models))
+        """Every device that isn't revoked, in one pass. One key sorts quicker than several."""
+        blockers = case((DeviceRow.online, _text(DeviceRow.blockers)), else_="null")
+        key = (blockers + "," + _text(DeviceRow.models)).label("standing")
+        query = (
+            select(key, func.count(), func.count(DeviceRow.cloned)).where(_admitted()).group_by("standing")
+        )
         with self._sessions() as session:
-            rows = session.execute(select(*keys, func.count()).where(_admitted()).group_by(*keys))
             return [
-                Group(online, cloned, json.loads(blockers), json.loads(models), devices)
-                for online, cloned, blockers, models, devices in rows
+                Group._make([*json.loads(f"[{text}]"), *counts]) for text, *counts in session.execute(query)
             ]
 
-    def count(self, wanted: DeviceFilter, *, serving: bool) -> int:
+    def count(self, wanted: DeviceFilter, *, serving: bool, after: DeviceRow | None = None) -> int:
         query = select(func.count()).select_from(DeviceRow).where(*_conditions(wanted, serving))
+        if after:
+            query = query.where(tuple_(DeviceRow.enrolled, DeviceRow.id) > (after.enrolled, after.id))
         with self._sessions() as session:
             return session.scalar(query) or 0
 
@@ -71,7 +76,7 @@ class Census:
 
 
 def _conditions(wanted: DeviceFilter, serving: bool) -> list[ColumnElement[bool]]:
-    online = and_(DeviceRow.online, _admitted()) if serving else false()
+    online = and_(DeviceRow.online.is_not(False), _admitted()) if serving else false()
     states: dict[DeviceState, ColumnElement[bool]] = {
         "online": online,
         "offline": and_(not_(online), _admitted()),
@@ -95,7 +100,6 @@ def _conditions(wanted: DeviceFilter, serving: bool) -> list[ColumnElement[bool]
 
 
 def _admitted() -> ColumnElement[bool]:
-    """Written so that no index applies: nearly every row matches, and a plain scan is quicker."""
     return func.coalesce(DeviceRow.revoked, 0) == 0
 
 

@@ -5,7 +5,17 @@ import time
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, String, Text, TypeDecorator, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    String,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -88,12 +98,13 @@ class InvitationRow(Row):
 
 class DeviceRow(Row):
     __tablename__ = "devices"
+    __table_args__ = (Index("ix_devices_enrolled", "enrolled", "id"),)
 
     id: Mapped[str] = mapped_column(primary_key=True)
     invitation: Mapped[str] = mapped_column(ForeignKey("invitations.id"))
     certificate: Mapped[bytes]
     labels: Mapped[list[str]]
-    enrolled: Mapped[float] = mapped_column(index=True)
+    enrolled: Mapped[float]
     revoked: Mapped[float | None] = mapped_column(index=True)
     last_contact: Mapped[float | None]
     online: Mapped[bool] = mapped_column(default=False, index=True)

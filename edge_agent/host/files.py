@@ -62,10 +62,12 @@ def exclusively(lock: Path, otherwise: str, *, patience: float = 1.0) -> Iterato
 
 
 def is_held(lock: Path) -> bool:
+    """It only reads, so it needn't wait, and two that look at once don't take each other for the holder."""
     if not lock.exists():
         return False
-    try:
-        with exclusively(lock, "", patience=0.05):
-            return False
-    except Busy:
-        return True
+    with closing(sqlite3.connect(lock, timeout=0)) as connection:
+        try:
+            connection.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError:
+            return True
+    return False

@@ -1,16 +1,15 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.end_to_end.site import Site
 from tests.mosquitto import PROGRAM, mosquitto
+from tests.programs import needs
 
 
 @pytest.fixture
 def needs_mosquitto():
-    if not PROGRAM:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Mosquitto is not installed")
+    needs(PROGRAM or "mosquitto")
 
 
 @pytest.fixture

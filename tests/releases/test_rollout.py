@@ -151,9 +151,7 @@ def test_a_lost_model_or_a_damaged_receipt_is_made_good(shipping):
     for index in (0, 1):
         ship.fleet.restart(index)
     ship.fleet.idle(2)
-    assert [device["models"] for device in list_devices(ship.fleet.home, ship.fleet.store)] == [
-        {"line": 1}
-    ] * 3
+    assert [device["models"] for device in list_devices(ship.fleet.store)] == [{"line": 1}] * 3
     assert len(ship.holders(ship.first)) == 3
 
 

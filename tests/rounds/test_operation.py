@@ -114,14 +114,12 @@ def test_a_copy_of_a_device_is_refused_and_reported_but_a_restart_is_not(tmp_pat
     problem = Regression(tmp_path, [5] * 3)
     fleet = fleet_for(problem, problem.task(), submit=False).idle(1)
     fleet.restart(0)
-    assert not any(device["cloned"] for device in list_devices(fleet.idle(1).home, fleet.store))
+    assert not any(device["cloned"] for device in list_devices(fleet.idle(1).store))
     original = fleet.devices[0]
     fleet.equipment[0] = replace(fleet.equipment[0], ledger=Ledger(None))
     fleet.restart(0)
     assert "--new-identity" in fleet.idle(1).devices[0].connection.refusal
-    assert [device["id"] for device in list_devices(fleet.home, fleet.store) if device["cloned"]] == [
-        original.id
-    ]
+    assert [device["id"] for device in list_devices(fleet.store) if device["cloned"]] == [original.id]
     for _ in range(3):
         fleet.restart(0)
         assert fleet.idle(1).devices[0].connection.refusal

@@ -112,7 +112,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f("ix_devices_enrolled"), "devices", ["enrolled"], unique=False)
+    op.create_index("ix_devices_enrolled", "devices", ["enrolled", "id"], unique=False)
     op.create_index(op.f("ix_devices_online"), "devices", ["online"], unique=False)
     op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_index(op.f("ix_devices_revoked"), "devices", ["revoked"], unique=False)
