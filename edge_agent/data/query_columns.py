@@ -67,12 +67,15 @@ class TimeColumn(Column):
     def read(self, block: Block) -> NDArray[np.float64]:
         cells = block.column(self.position)
         with suppress(ValueError, SitOut):  # The slow way reads more forms, and names a cell that it can't.
-            return np.fromiter(map(self._convert_usual, cells), np.float64, len(cells))
+            # Without the dash, Unix time could pass for an ISO date.
+            times = [
+                epoch_seconds(datetime.fromisoformat(cell)) if cell[4:5] == "-" else self._convert_usual(cell)
+                for cell in cells
+            ]
+            return np.array(times, np.float64)
         return super().read(block)
 
     def _convert_usual(self, cell: str) -> float:
-        if cell[4:5] == "-":  # Without the dash, Unix time could pass for an ISO date.
-            return epoch_seconds(datetime.fromisoformat(cell))
         if len(cell) == 10 and cell.isdecimal():
             return float(cell)
         day, clock = split_clock(cell)

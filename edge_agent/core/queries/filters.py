@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import Any, NewType
 
 import numpy as np
@@ -75,7 +75,7 @@ def _limit(value: str, text: str) -> float:
 
 def epoch_seconds(moment: datetime) -> float:
     """A time that names no zone is UTC, so that every device draws the same line."""
-    return (moment - (_EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH)).total_seconds()
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
 def parse_moment(text: str, key: str) -> float:
