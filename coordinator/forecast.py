@@ -4,9 +4,11 @@ import math
 import os
 from dataclasses import replace
 
+import numpy as np
+
 from coordinator.compression.channels import Automatic
 from coordinator.compression.downlink import Downlink
-from coordinator.compression.traffic import fit_budget, key_bytes, upload_bytes
+from coordinator.compression.traffic import fit_budget, key_bytes, key_download_bytes, upload_bytes
 from coordinator.privacy_settings import DEFAULT_CLIP
 from coordinator.query_task import QueryTask
 from coordinator.rounds.averaging import task_channels
@@ -82,9 +84,12 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
 
 def describe_forecast(task: Task, plan: Plan, weights: Weights, *, fleet_size: int) -> str:
     devices, floats = task.training.devices_per_round, 4 * sum(tensor.size for tensor in weights.values())
-    down = Downlink(
-        plan, task.algorithm.begin(Checkpoint([weights])).models, exact=task.compression.name == "none"
-    ).source.whole.size
+    # The first weights may be zeros, which would compress as no trained ones do.
+    random = np.random.default_rng(0)
+    trained = {name: random.standard_normal(each.shape, np.float32) for name, each in weights.items()}
+    models = task.algorithm.begin(Checkpoint([trained])).models
+    down = Downlink(plan, models, exact=task.compression.name == "none").source.whole.size
+    keys = key_download_bytes(devices, task.privacy.masks)
     rows = [
         (
             "Rounds",
@@ -92,7 +97,11 @@ def describe_forecast(task: Task, plan: Plan, weights: Weights, *, fleet_size: i
             f"{'masked' if task.privacy.masking else 'unmasked'}",
         ),
         ("Up", f"{_upload(task, plan)} a device and round (float32: {size(floats)})"),
-        ("Down", f"{size(down)} for a newcomer, and {size(len(plan.to_bytes()))} once for the plan"),
+        (
+            "Down",
+            f"about {size(down)} of model at most, {size(keys)} of keys a sum, and "
+            f"{size(len(plan.to_bytes()))} once for the plan",
+        ),
     ]
     if not task.noise:
         return table([*rows, ("Noise", "none; set `epsilon` under [privacy]")])

@@ -1,7 +1,12 @@
+import os
 import re
+from dataclasses import replace
 
 import pytest
 
+from coordinator.compression.channels import Exact, channels_for
+from coordinator.forecast import settle
+from coordinator.privacy_settings import PrivacySettings
 from coordinator.submission import read_submission
 from edge_agent.core.errors import EdgefedError
 from tests.rounds.memory_fleet import MemoryFleet
@@ -63,9 +68,20 @@ def test_what_cant_work_together_is_refused_with_its_reason(problem, settings, r
     "tables", [{}, {"privacy": NOISED}, {"compression": {"name": "subsample", "fraction": 0.1}}], ids=str
 )
 def test_the_forecast_of_bytes_is_what_the_first_round_sends(tmp_path, problem, tables):
-    promised = float(re.search(r"Up +about ([\d.]+) kB", forecast(problem, fleet=4, rounds=1, **tables))[1])
+    said = forecast(problem, fleet=4, rounds=1, **tables)
+    promised, model, keys, plan = map(float, re.findall(r"([\d.]+) kB(?!\))", said))
     with MemoryFleet(tmp_path / "home", problem.devices, problem.task(rounds=1, tables=tables)) as fleet:
         assert fleet.run().rounds[0].bytes_up / 4 == pytest.approx(1000 * promised, rel=0.15)
+        down = model + plan + keys * (1 if "privacy" in tables else 2)
+        assert fleet.rounds[0].bytes_down / 4 == pytest.approx(1000 * down, rel=0.1)
+
+
+def test_batch_statistics_travel_exactly_and_are_refused_under_noise(problem):
+    submission = read_submission(problem.task(rounds=20))
+    plan, task = replace(submission.compiled.plan, statistics=("weight",)), submission.task
+    assert {type(each) for each in channels_for(plan, task.compression, os.urandom, rounds=20)} == {Exact}
+    with pytest.raises(EdgefedError, match="Use GroupNorm"):
+        settle(replace(task, privacy=PrivacySettings(**NOISED)), plan, fleet_size=4)
 
 
 def test_the_cohort_that_is_said_to_be_needed_makes_noise_equal_to_signal(problem):

@@ -10,13 +10,23 @@ from edge_agent.core.masking.graph import Assumptions, graph_for
 from edge_agent.core.randomness import seeded
 
 _PER_EXCHANGE, _PER_NEIGHBOUR, _FETCHES = 850, 160, 500
+_PER_NEIGHBOUR_DOWN = 870
 _FRAMING = 1.001
 
 
 def key_bytes(devices: int, assumed: Assumptions | None) -> int:
     """An upper bound on all that a device sends for one sum, other than the vector. None means no masks."""
+    return _PER_EXCHANGE + _PER_NEIGHBOUR * _roster_size(devices, assumed)
+
+
+def key_download_bytes(devices: int, assumed: Assumptions | None) -> int:
+    """About what a device receives for one sum: its neighbours' certificates, keys and shares."""
+    return _PER_EXCHANGE + _PER_NEIGHBOUR_DOWN * _roster_size(devices, assumed)
+
+
+def _roster_size(devices: int, assumed: Assumptions | None) -> int:
     graph = assumed and graph_for(devices, assumed)
-    return _PER_EXCHANGE + _PER_NEIGHBOUR * (graph.neighbours + 1 if graph else 0)
+    return graph.neighbours + 1 if graph else 0
 
 
 def upload_bytes(channels: Sequence[Channel], devices: int, assumed: Assumptions | None, *, sums: int) -> int:
