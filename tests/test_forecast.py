@@ -79,7 +79,7 @@ def test_the_forecast_of_bytes_is_what_the_first_round_sends(tmp_path, problem, 
 def test_batch_statistics_travel_exactly_and_are_refused_under_noise(problem):
     submission = read_submission(problem.task(rounds=20))
     plan, task = replace(submission.compiled.plan, statistics=("weight",)), submission.task
-    assert {type(each) for each in channels_for(plan, task.compression, os.urandom, rounds=20)} == {Exact}
+    assert {type(each) for each in channels_for(plan, task.compression, os.urandom, samples=True)} == {Exact}
     with pytest.raises(EdgefedError, match="Use GroupNorm"):
         settle(replace(task, privacy=PrivacySettings(**NOISED)), plan, fleet_size=4)
 

@@ -55,7 +55,7 @@ def test_the_noise_in_a_sum_has_the_promised_variance(tmp_path, fleet_for, noise
 
 @pytest.mark.parametrize("noise", ["distributed", "central"])
 def test_each_device_is_clipped_and_weighs_the_same(tmp_path, fleet_for, noise):
-    problem = Regression(tmp_path, [1, 3, 1000] * 4, features=500)
+    problem = Regression(tmp_path, [1, 3, 300] * 4, features=4000)
     fleet = fleet_for(problem, noised(problem, rounds=1, clip=0.2, noise=noise, **FAINT)).run()
     updates = []
     for device in range(12):
@@ -201,9 +201,10 @@ def test_a_cohort_on_the_sparse_graph_sums_exactly_despite_dropouts(tmp_path, fl
     assert neighbours[0] < 30
 
 
-def test_a_real_device_gives_nothing_to_a_coordinator_that_skips_the_masks(tmp_path, fleet_for):
+def test_a_real_device_wont_talk_to_a_coordinator_that_skips_the_cryptography(tmp_path, fleet_for):
     problem = Regression(tmp_path, [5] * 4)
     fleet = fleet_for(problem, problem.task())
     fleet.network.coordinator = Coordinator(fleet.home, fleet.store, fleet.entropy, skip_crypto=True)
-    assert fleet.idle(5).task.sat_out == {"unsafe_request": 4}
-    assert {entry.shared for entry in fleet.history(0)} == {"nothing"}
+    assert not any(device.connection.session for device in fleet.idle(60).devices)
+    fleet.restart_coordinator()
+    assert fleet.run().task.state == "finished"
