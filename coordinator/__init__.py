@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from coordinator.client import Client
     from coordinator.compiler import compile_model
+    from coordinator.simulation.population import Population
+    from coordinator.simulation.simulate import simulate
 
-__all__ = ["Client", "compile_model"]
+__all__ = ["Client", "Population", "compile_model", "simulate"]
 
-_MODULES = {"Client": "client", "compile_model": "compiler"}
+_MODULES = {
+    "Client": "client",
+    "compile_model": "compiler",
+    "Population": "simulation.population",
+    "simulate": "simulation.simulate",
+}
 
 if not TYPE_CHECKING:
 

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from coordinator.home import Fleet, Home
 from coordinator.home.addresses import BrokerSettings
 from coordinator.leadership import keep_leading
 from coordinator.service import Coordinator
+from coordinator.sharded_masks import ShardedMasks
 from coordinator.store.store import Store
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.masking.ring import Masker, apply_masks
 from edge_agent.core.protocol.topics import COORDINATOR, Topics
 from edge_agent.transport.broker_url import BrokerUrl
 from edge_agent.transport.mqtt import MqttTransport, Route
@@ -30,14 +32,24 @@ RENEWAL_SECONDS = 86_400
 """The broker's certificate lasts a year and is replaced daily, so it outlives a long outage too."""
 
 
-def serve(home: Home, *, standby: bool = False, transfer_bytes: int = TRANSFER_BYTES) -> None:
+def serve(
+    home: Home, *, standby: bool = False, transfer_bytes: int = TRANSFER_BYTES, cluster: str | None = None
+) -> None:
     """Returns only by an exception, such as KeyboardInterrupt."""
     home.fleet()
-    keep_leading(home, partial(_coordinate, home, transfer_bytes), standby=standby)
+    with ExitStack() as stack:
+        masker: Masker = apply_masks
+        if cluster is not None:
+            from coordinator.cluster import ClusterPool
+
+            masker = ShardedMasks(stack.enter_context(closing(ClusterPool(cluster, patience=0))))
+        keep_leading(home, partial(_coordinate, home, transfer_bytes, masker), standby=standby)
 
 
-def _coordinate(home: Home, transfer_bytes: int, store: Store, check_lead: Callable[[], None]) -> None:
-    coordinator = Coordinator(home, store, os.urandom, transfer_bytes=transfer_bytes)
+def _coordinate(
+    home: Home, transfer_bytes: int, masker: Masker, store: Store, check_lead: Callable[[], None]
+) -> None:
+    coordinator = Coordinator(home, store, os.urandom, transfer_bytes=transfer_bytes, masker=masker)
     while True:
         _serve_until_moved(home, store, coordinator, check_lead)
 

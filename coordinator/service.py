@@ -14,6 +14,7 @@ from coordinator.releases.distributor import Distributor
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.store.store import Store
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.masking.ring import Masker, apply_masks
 from edge_agent.core.protocol.blobs import Fetch
 from edge_agent.core.protocol.directions import BrokerAccess, Directions, fingerprint
 from edge_agent.core.protocol.messages import CheckIn, Goodbye, Message, RoundReply
@@ -37,6 +38,7 @@ class Coordinator(Endpoint):
         *,
         skip_crypto: bool = False,
         transfer_bytes: int = TRANSFER_BYTES,
+        masker: Masker = apply_masks,
     ) -> None:
         """Only simulated devices go along with `skip_crypto`. A real one refuses to upload without masks."""
         epoch = store.begin_epoch()
@@ -44,7 +46,7 @@ class Coordinator(Endpoint):
         self._switchboard = Switchboard(
             self._signatory, store.devices, entropy, transfer_bytes=transfer_bytes
         )
-        self._scheduler = Scheduler(self._switchboard, epoch, entropy)
+        self._scheduler = Scheduler(self._switchboard, epoch, entropy, masker)
         self._board = TaskBoard(store, self._scheduler, self._signatory, entropy)
         self._distributor = Distributor(store, self._switchboard, self._scheduler, self._signatory, entropy)
         self._directions: Directions | None = None

@@ -41,10 +41,12 @@ class TrainingSubmission:
         task = settle(self.task, plan, fleet_size=fleet_size)
         return describe_forecast(task, plan, self.compiled.weights, fleet_size=fleet_size)
 
-    def store(self, store: Store) -> str:
-        """Returns the new task's id."""
+    def store(self, store: Store, *, fleet_size: int | None = None) -> str:
+        """Returns the new task's id. Left out, the fleet is the devices that are enrolled."""
         model, plan, weights = self.compiled.model, self.compiled.plan, self.compiled.weights
-        task = settle(self.task, plan, fleet_size=store.devices.count_with(self.task.cohort.labels))
+        task = settle(
+            self.task, plan, fleet_size=fleet_size or store.devices.count_with(self.task.cohort.labels)
+        )
         return store.tasks.add_training(task, model=model, plan=plan, weights=weights)
 
 

@@ -72,6 +72,8 @@ def compare(runs: tuple[Path, ...], target: float | None, out: Path | None, as_j
 
     standings = [standing(run, target) for run in runs]
     if out:
+        if (out / "result.json").exists():
+            raise click.UsageError(f"{out} holds a run, with a report of its own. Choose another --out.")
         header, *rows = tabulate(standings, target)
         write_comparison(out, runs, [name.capitalize() for name in header], rows)
     show(list(map(asdict, standings)), lambda _: render_standings(standings, target), as_json=as_json)

@@ -88,8 +88,10 @@ def init(authority: Path | None, database: str | None, **broker: str | None) -> 
     show_default=True,
     help="For uploads in flight, and as much for downloads. More lets more slow links work at once.",
 )
+@click.option("--cluster", metavar="ADDRESS", help="Unmask large sums on the workers of this Dask scheduler.")
 def serve(
     standby: bool,
+    cluster: str | None,
     transfer_memory: int,
     dashboard: str | None,
     dashboard_cert: Path | None,
@@ -112,7 +114,7 @@ def serve(
             access = choose_access(dashboard, token=token, certificate=dashboard_cert, key=dashboard_key)
             url = stack.enter_context(running_dashboard(home, access, json_logs=json_logs))
             logging.getLogger(__name__).info("Dashboard: %s", url)
-        serve.serve(home, standby=standby, transfer_bytes=transfer_memory * 2**20)
+        serve.serve(home, standby=standby, transfer_bytes=transfer_memory * 2**20, cluster=cluster)
 
 
 @click.command()

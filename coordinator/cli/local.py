@@ -1,7 +1,7 @@
 """Commands that need no fleet."""
 
-import secrets
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,13 +26,13 @@ def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Pat
         raise click.UsageError("TASK.toml and --data go together. Give both, or neither for the digits.")
     from coordinator.cli.render import render_summary
     from coordinator.simulation.demo import demo, demo_digits
-    from coordinator.submission import read_submission
+    from coordinator.submission import note_unused_simulation, read_submission
 
-    summary = (
-        demo(read_submission(task_file), data, out, broker=broker)
-        if task_file and data
-        else demo_digits(out, broker=broker)
-    )
+    if task_file and data:
+        note_unused_simulation(submission := read_submission(task_file))
+        summary = demo(submission, data, out, broker=broker)
+    else:
+        summary = demo_digits(out, broker=broker)
     click.echo(render_summary(summary, out))
 
 
@@ -44,25 +44,16 @@ def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Pat
     "--seed", type=int, help="Repeat a run exactly. Left out, one is drawn and saved in result.json."
 )
 @click.option("--workers", type=click.IntRange(1), help="Processes to use.  [default: one for each core]")
+@click.option("--cluster", metavar="ADDRESS", help="Run the devices on the workers of this Dask scheduler.")
 @click.option(
     "--skip-crypto",
     is_flag=True,
     help="Leave out signatures and masks, which cancel exactly: the same result, sooner.",
 )
-def simulate(
-    task_file: Path, data: Path, out: Path, seed: int | None, workers: int | None, skip_crypto: bool
-) -> None:
+def simulate(task_file: Path, data: Path, out: Path, **options: Any) -> None:
     """Run the same coordinator and agents in memory, for many devices."""
     from coordinator.cli.render import render_summary
     from coordinator.simulation.simulate import simulate
-    from coordinator.submission import read_submission
 
-    seed = secrets.randbits(32) if seed is None else seed
-    click.echo(
-        render_summary(
-            simulate(
-                read_submission(task_file), data, out, seed=seed, workers=workers, skip_crypto=skip_crypto
-            ),
-            out,
-        )
-    )
+    summary = simulate(task_file, data, out, **options)
+    click.echo(render_summary(summary, out))

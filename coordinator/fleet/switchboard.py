@@ -46,6 +46,7 @@ class Switchboard:
     ) -> None:
         self.peers: dict[str, Peer] = {}
         self.deadline = math.inf
+        self.session_timeout: float = SESSION_TIMEOUT
         self._signatory, self._devices = signatory, devices
         self.transfer_bytes, self.downloads = transfer_bytes, Downloads(transfer_bytes)
         self._reception = Reception(signatory, devices, entropy)
@@ -129,7 +130,7 @@ class Switchboard:
 
     def _sweep(self, now: float) -> None:
         for peer in list(self.peers.values()):
-            if now - peer.session.stream.last_heard > SESSION_TIMEOUT:
+            if now - peer.session.stream.last_heard > self.session_timeout:
                 self.hang_up(peer)
         first = self._noted if self._noted < len(self.peers) else 0
         self._noted = first + NOTED_PER_SWEEP

@@ -15,6 +15,7 @@ from coordinator.fleet.switchboard import Switchboard
 from coordinator.rounds.publisher import Publisher
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadMessage, Reason
+from edge_agent.core.masking.ring import Masker
 from edge_agent.core.protocol.messages import Decline, Dismiss, Reply, Request, RoundRequest
 
 Result = TypeVar("Result")
@@ -52,10 +53,11 @@ class Round:
         cohort: CohortSettings,
         switchboard: Switchboard,
         *,
+        masker: Masker,
         recruit: Callable[[], Peer | None],
         on_decline: Callable[["Round", Peer, Reason], None],
     ) -> None:
-        self.epoch, self.ticket, self.cohort = epoch, ticket, cohort
+        self.epoch, self.ticket, self.cohort, self.masker = epoch, ticket, cohort, masker
         self.members: dict[str, Peer] = {}
         self.publisher = Publisher(switchboard)
         self.over = False

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 from random import Random
 
 from coordinator.fleet.peer import Peer
@@ -15,6 +14,7 @@ from coordinator.rounds.round import Round
 from coordinator.store.outage import Outage
 from coordinator.words import explain_obstacles, with_labels
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.masking.ring import Masker
 from edge_agent.core.randomness import Entropy
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,12 @@ RETRY_SECONDS = 1.0
 class Scheduler:
     """Jobs take turns: the one that has waited longest has the first claim on each device that comes free."""
 
-    def __init__(self, switchboard: Switchboard, epoch: int, entropy: Entropy) -> None:
+    def __init__(self, switchboard: Switchboard, epoch: int, entropy: Entropy, masker: Masker) -> None:
         self.jobs: list[Job] = []
-        self._switchboard, self._epoch = switchboard, epoch
+        self._switchboard, self._epoch, self._masker = switchboard, epoch, masker
         self._random = Random(entropy(32))
-        self._tickets = count(1)
+        self.started = 0
+        """How many rounds, and so the latest ticket."""
         self._claimed: set[str] = set()
         self._look_at = -math.inf
 
@@ -119,12 +120,14 @@ class Scheduler:
                     return peer
             return None
 
+        self.started += 1
         round_ = Round(
             self._epoch,
-            next(self._tickets),
+            self.started,
             chosen,
             job.cohort,
             self._switchboard,
+            masker=self._masker,
             recruit=recruit,
             on_decline=job.note_refusal,
         )

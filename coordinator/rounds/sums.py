@@ -168,7 +168,7 @@ class Sums:
                 graph.threshold,
             )
             self.contributors = aggregator.uploaders
-            return aggregator.unmask()
+            return aggregator.unmask(self._round.masker)
 
     def _collect(self, layout: Layout, add: Callable[[Sequence[bytes]], None]) -> Script[None]:
         self.cohort_size, self.contributors, self.revealed = self.devices, [], True

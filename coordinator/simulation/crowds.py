@@ -1,137 +1,124 @@
-"""Simulated devices, dealt over processes. The real agent code runs in each, with its state in memory."""
+"""Simulated devices, dealt over a pool's workers."""
 
-import gc
+import logging
 import math
-import multiprocessing
-import signal
-import sys
-from collections.abc import Sequence
+import secrets
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Self
+from tempfile import TemporaryFile
 
 import msgpack
 
-from edge_agent import __version__
+from coordinator.pool import Pool, submit
+from coordinator.simulation.blueprints import Cast
+from coordinator.simulation.shard import Order, Outcome, close_shard, open_shard, step_shard
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.identity.certificates import Trust
-from edge_agent.core.identity.keys import SigningKey
-from edge_agent.core.policy import Policy
-from edge_agent.core.protocol.messages import CheckIn
 from edge_agent.core.protocol.topics import EVERYONE
-from edge_agent.core.randomness import derive_key, seeded
-from edge_agent.data import Datasets
-from edge_agent.device.conditions import Always
-from edge_agent.device.device import Device
-from edge_agent.device.equipment import Equipment
-from edge_agent.device.events import Event
-from edge_agent.device.workshop import Bench, Workshop, run_at_once
-from edge_agent.host.command import printable
-from edge_agent.state.ledger import Ledger
 from edge_agent.transport.endpoint import Addressed
-from edge_agent.transport.memory import LocalCrowd
 
-_GC_THRESHOLD = 50_000
-"""At Python's 700, an eighth of a large simulation goes on looking through devices that stay."""
+log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that a simulated device does follows from this."""
-
-    secret: bytes
-    data: Path
-    trust: Trust
-    policy: Policy
-    skips_crypto: bool = False
-
-    def equip(self, bench: Bench) -> Equipment:
-        workshop = Workshop(self.data, Datasets(self.data), self.policy, Always(), bench, run_at_once)
-        entropy = seeded(derive_key(self.secret, "entropy"))
-        notify = partial(_report_sitting_out, self.data.name, set())
-        return Equipment(
-            SigningKey(self.secret),
-            self.trust,
-            workshop,
-            Ledger(None),
-            entropy,
-            notify,
-            skips_crypto=self.skips_crypto,
-        )
-
-
-def _report_sitting_out(device: str, reported: set[str], event: Event) -> None:
-    if event.kind == "sat_out" and event.message not in reported:
-        reported.add(event.message)
-        print(printable(f"{device} sits out ({event.reason}): {event.message}"), file=sys.stderr)
-
-
-def local_crowd(blueprints: Sequence[Blueprint]) -> LocalCrowd:
-    bench = Bench()
-    devices = (Device(blueprint.equip(bench), CheckIn(__version__, "simulated")) for blueprint in blueprints)
-    return LocalCrowd({device.id: device for device in devices})
+MAX_RETRIES = 3
 
 
 class ParallelCrowd:
-    """All processes take each step together, so the outcome doesn't depend on how many there are."""
+    """All workers take each step together, so the outcome doesn't depend on how many there are."""
 
-    def __init__(self, blueprints: Sequence[Blueprint], processes: int) -> None:
-        self.deadline = -math.inf
-        self._usual_thresholds = gc.get_threshold()
-        gc.set_threshold(_GC_THRESHOLD)
-        self._shards = {
-            SigningKey(blueprint.secret).id: index % processes for index, blueprint in enumerate(blueprints)
-        }
-        self._workers: list[tuple[multiprocessing.process.BaseProcess, Connection]] = []
-        context = multiprocessing.get_context("spawn")
-        for shard in range(1, processes):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_work, args=(blueprints[shard::processes], theirs), daemon=True)
-            process.start()
-            theirs.close()
-            self._workers.append((process, ours))
-        self._own = local_crowd(blueprints[::processes])
+    def __init__(self, cast: Cast, pool: Pool) -> None:
+        self._shards = [_RemoteShard(cast, pool, index) for index in range(len(pool.workers))]
+        self._homes: dict[str, _RemoteShard] = {}
 
-    def __enter__(self) -> Self:
-        return self
+    def __contains__(self, address: str) -> bool:
+        return address in self._homes
 
-    def __exit__(self, *_: object) -> None:
-        gc.set_threshold(*self._usual_thresholds)
-        for process, _connection in self._workers:
-            process.kill()
-            process.join()
+    @property
+    def deadline(self) -> float:
+        return min(shard.deadline for shard in self._shards)
+
+    def close(self) -> None:
+        for shard in self._shards:
+            shard.close()
+
+    def admit(self, index: int, address: str, *, visit: int = 0) -> None:
+        """A device always goes to the same shard, which has what it left behind."""
+        self._homes[address] = shard = self._shards[index % len(self._shards)]
+        shard.arrivals.append((index, visit))
+        shard.deadline = -math.inf
+
+    def dismiss(self, address: str) -> None:
+        self._homes[address].dismissals.append(address)
+        self._homes[address].deadline = -math.inf
 
     def step(self, packets: list[Addressed], now: float) -> list[Addressed]:
-        def for_shard(shard: int) -> list[Addressed]:
-            return [
-                packet
-                for packet in packets
-                if packet[0].startswith(EVERYONE) or self._shards.get(packet[0]) == shard
-            ]
+        for packet in packets:
+            if shard := self._homes.get(packet[0]):
+                shard.packets.append(packet)
+            elif packet[0].startswith(EVERYONE):
+                for shard in self._shards:
+                    shard.packets.append(packet)
+        due = [shard for shard in self._shards if shard.packets or shard.deadline <= now]
+        for shard in due:
+            shard.begin(now)
+        outcomes = [shard.finish() for shard in due]
+        for outcome in outcomes:
+            for address in outcome.departures:
+                del self._homes[address]
+        return [packet for outcome in outcomes for packet in outcome.packets]
 
+
+class _RemoteShard:
+    """If its worker is lost, another is given the same orders, and so comes to the same state."""
+
+    def __init__(self, cast: Cast, pool: Pool, index: int) -> None:
+        self.deadline = math.inf
+        self.packets: list[Addressed] = []
+        self.arrivals: list[tuple[int, int]] = []
+        self.dismissals: list[str] = []
+        self._cast, self._pool, self._index = cast, pool, index
+        self._journal = TemporaryFile()  # noqa: SIM115
+        self._steps = 0
+        self._open()
+
+    def close(self) -> None:
+        self._journal.close()
+        with suppress(BrokenExecutor):
+            submit(self._pool, self._index, close_shard, self._name).result()
+
+    def begin(self, now: float) -> None:
+        order = Order(now, self.packets, self.arrivals, self.dismissals)
+        self.packets, self.arrivals, self.dismissals = [], [], []
+        if self._pool.recovers:
+            self._journal.write(msgpack.packb(order))
+        self._outcome = self._submit(self._steps, order)
+        self._steps += 1
+
+    def finish(self) -> Outcome:
         try:
-            for shard, (_, connection) in enumerate(self._workers, 1):
-                connection.send_bytes(msgpack.packb((for_shard(shard), now)))
-            sent, self.deadline = self._own.step(for_shard(0), now), self._own.deadline
-            for _, connection in self._workers:
-                more, deadline = msgpack.unpackb(connection.recv_bytes(), use_list=False)
-                sent += more
-                self.deadline = min(self.deadline, deadline)
-        except (EOFError, ConnectionError) as error:
-            raise EdgefedError(
-                "A simulation process died, perhaps out of memory. Try fewer --workers."
-            ) from error
-        return sent
+            self._opening.result()
+            outcome = self._outcome.result()
+        except BrokenExecutor:
+            outcome = self._recover()
+        self.deadline = outcome.deadline
+        return outcome
 
+    def _open(self) -> None:
+        self._name = secrets.token_hex(8)
+        self._opening = submit(self._pool, self._index, open_shard, self._name, self._cast)
 
-def _work(blueprints: Sequence[Blueprint], connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(_GC_THRESHOLD)
-    crowd = local_crowd(blueprints)
-    with suppress(EOFError, ConnectionError):
-        while True:
-            sent = crowd.step(*msgpack.unpackb(connection.recv_bytes(), use_list=False))
-            connection.send_bytes(msgpack.packb((sent, crowd.deadline)))
+    def _submit(self, step: int, order: Order) -> Future[Outcome]:
+        return submit(self._pool, self._index, step_shard, self._name, step, order)
+
+    def _recover(self) -> Outcome:
+        for _ in range(MAX_RETRIES):
+            self._pool.replace(self._index)
+            log.warning("A worker was lost. Another is repeating its part of the simulation.")
+            with suppress(BrokenExecutor):
+                self._open()
+                self._journal.seek(0)
+                for step, order in enumerate(msgpack.Unpacker(self._journal, max_buffer_size=0)):
+                    outcome = self._submit(step, Order(*order)).result()
+                return outcome
+        raise EdgefedError(
+            f"{MAX_RETRIES + 1} workers in a row died on the same devices, perhaps out of memory. "
+            "Give the cluster more workers, or each more memory."
+        )

@@ -46,6 +46,10 @@ class Keepsakes:
     def changed(self) -> bool:
         return bool(self._changed)
 
+    def in_memory(self) -> dict[tuple[str, str], Arrays]:
+        with self._lock:
+            return dict(self._held)
+
     def save(self) -> None:
         with self._lock:
             if not self._folder:

@@ -88,6 +88,13 @@ class Ledger:
     def close(self) -> None:
         self._database.close()
 
+    def to_bytes(self) -> bytes:
+        return self._database.serialize()
+
+    def load(self, data: bytes) -> None:
+        """From then on it lives in memory."""
+        self._database.deserialize(data)
+
     def count_start(self) -> int:
         with self._transaction(synced=True) as database:
             database.execute("UPDATE starts SET count = count + 1 WHERE count >= 0")

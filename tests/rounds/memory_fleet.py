@@ -112,8 +112,8 @@ class MemoryFleet:
         job._take = watched
         return groups
 
-    def restart_coordinator(self):
-        self.network.coordinator = Coordinator(self.home, self.store, self.entropy)
+    def restart_coordinator(self, **options):
+        self.network.coordinator = Coordinator(self.home, self.store, self.entropy, **options)
         self.network.coordinator.connected(self.network.now)
 
     def run(self, until=None, *, seconds=3600):

@@ -53,12 +53,24 @@ class Problem:
             np.savez(folder / f"{index:05}/rows.npz", x=x, y=y)
 
     def run(
-        self, seed: int, *, skip_crypto: bool = True, workers: int | None = None, **tables: object
+        self,
+        seed: int,
+        *,
+        skip_crypto: bool = True,
+        workers: int | None = None,
+        cluster: str | None = None,
+        **tables: object,
     ) -> Outcome:
         submission = prepare(replace(self.task, **tables), self.model, source="the benchmark")
         with TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
             summary = simulate(
-                submission, self.folder, Path(out), seed=seed, skip_crypto=skip_crypto, workers=workers
+                submission,
+                self.folder,
+                Path(out),
+                seed=seed,
+                skip_crypto=skip_crypto,
+                workers=workers,
+                cluster=cluster,
             )
             rounds = [json.loads(line) for line in Path(out, "rounds.jsonl").read_text().splitlines()]
             model = Path(out, "model.onnx").read_bytes()

@@ -3,7 +3,7 @@
 Each `take_` method checks one device's reply and raises BadMessage, changing nothing, if it is unfit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -28,7 +28,7 @@ from edge_agent.core.masking.exchange import (
     verify_advert,
 )
 from edge_agent.core.masking.graph import Graph
-from edge_agent.core.masking.ring import Ring, RunningSum, Vector, apply_mask
+from edge_agent.core.masking.ring import Mask, Masker, Ring, RunningSum, Vector, apply_masks
 
 _SEALED_SHARE_BYTES = 2 * shamir.SHARE_BYTES + 16
 _TRIAL_KEY = AgreementKey(bytes(KEY_BYTES))
@@ -127,23 +127,24 @@ class Aggregator:
             raise BadMessage("shares of the wrong size")
         self._releases[device] = release
 
-    def unmask(self) -> Vector:
+    def unmask(self, masker: Masker = apply_masks) -> Vector:
         """The sum of the survivors' vectors."""
-        total = self._sum.total
+        masker(self._sum.total, list(self._corrections()))
+        return self._sum.total
+
+    def _corrections(self) -> Iterator[Mask]:
         for device in self._shares:
             secret, advert = self._rebuild(device), self._entries[self._positions[device]].advert
             if device in self._uploaded and commit_to(secret) == advert.seed_commitment:
-                apply_mask(total, secret, sign=-1)
+                yield Mask(secret, -1)
             elif device not in self._uploaded and (key := AgreementKey(secret)).public == advert.mask_key:
                 # Adding the masks that the dropout would have added cancels its peers' halves.
                 for survivor in self._uploaded.intersection(self._neighbours(device)):
-                    seed, sign = pair_mask(
-                        key, device, self._entries[self._positions[survivor]], self._roster
+                    yield Mask(
+                        *pair_mask(key, device, self._entries[self._positions[survivor]], self._roster)
                     )
-                    apply_mask(total, seed, sign=sign)
             else:
                 raise BadSum("the devices' shares don't rebuild what was advertised")
-        return total
 
     def _neighbours(self, device: str) -> list[str]:
         own = self._positions[device]

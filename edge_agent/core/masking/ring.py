@@ -1,8 +1,8 @@
 """Vectors of integers modulo a power of two, and the masks that hide them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,6 +79,20 @@ def apply_mask(vector: Vector, seed: bytes, *, sign: int) -> None:
         for start in range(0, len(values), step):
             piece = values[start : start + step]
             combine(piece, np.frombuffer(stream.update(_ZEROS[: piece.nbytes]), piece.dtype), out=piece)
+
+
+class Mask(NamedTuple):
+    seed: bytes
+    sign: int
+
+
+Masker = Callable[[Vector, Sequence[Mask]], None]
+"""`apply_masks`, or something that does the same elsewhere."""
+
+
+def apply_masks(vector: Vector, masks: Sequence[Mask]) -> None:
+    for seed, sign in masks:
+        apply_mask(vector, seed, sign=sign)
 
 
 def pack_vector(rings: Sequence[Ring], vector: Vector) -> list[bytes]:

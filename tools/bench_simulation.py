@@ -1,0 +1,247 @@
+"""Simulation's speed: against Flower and pfl-research, on a million devices, and on a Dask cluster."""
+
+import json
+import logging
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+import torch
+from benchmarking.examples import FOLDER, ROOT
+from benchmarking.flower import ENVIRONMENT
+from benchmarking.problems import Problem, Rows, lenet, read_images, two_nn
+from benchmarking.tables import show_table
+
+from coordinator import Population, simulate
+from coordinator.compression.settings import CompressionSettings
+from coordinator.pool import cores
+from coordinator.privacy_settings import PrivacySettings
+from coordinator.simulation import dealing
+from coordinator.simulation.processes import free_port
+from coordinator.submission import prepare
+
+PEER = ROOT / "tools" / "bench_simulation_peer.py"
+PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
+DEVICES, WARM_UP = 100, 3
+MODELS = {"2NN": (two_nn, (784,), 10), "LeNet": (lenet, (1, 28, 28), 32)}
+UNMASKED = {"privacy": PrivacySettings(masking=False), "compression": CompressionSettings(name="none")}
+
+Timing = tuple[list[float], float]
+"""When each round finished, and the final model's accuracy."""
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@click.argument("fashion", type=FOLDER)
+@click.option("--flower", type=PYTHON, help="The Python of an environment with flwr[simulation] and torch.")
+@click.option("--pfl", type=PYTHON, help="The Python of an environment with pfl and torch.")
+@click.option("--model", "models", type=click.Choice(list(MODELS)), multiple=True, default=list(MODELS))
+@click.option("--cohort", default=20, show_default=True)
+@click.option("--rounds", default=15, show_default=True)
+def peers(
+    fashion: Path, flower: Path | None, pfl: Path | None, models: list[str], cohort: int, rounds: int
+) -> None:
+    """Devices a second in the median round, after three to warm up. Every system may use every core."""
+    for model in models:
+        with TemporaryDirectory() as scratch:
+            problem = _problem(Path(scratch), fashion, model, rounds=rounds, devices_per_round=cohort)
+            systems: dict[str, Callable[[], Timing]] = {
+                "edgefed, unmasked float32": partial(_ours, problem, **UNMASKED),
+                "edgefed, masked and compressed": partial(_ours, problem),
+            }
+            peer = partial(_peer, Path(scratch))
+            if pfl:
+                launch = f"-m torch.distributed.run --nproc-per-node {cores()} --master-addr 127.0.0.1"
+                launcher = [pfl, *launch.split(), "--master-port", free_port()]
+                systems["pfl-research, a process a core"] = partial(peer, launcher, "pfl")
+                systems["pfl-research, a thread a core"] = partial(peer, [pfl], "pfl", threads=cores())
+            if flower:
+                systems["Flower, a Ray actor a core"] = partial(peer, [flower], "flower")
+            timings = {name: run() for name, run in systems.items()}
+        rates = {name: cohort / _round_seconds(finished) for name, (finished, _) in timings.items()}
+        best = max((rate for name, rate in rates.items() if "edgefed" not in name), default=np.nan)
+        show_table(
+            f"{model}: {cohort} devices a round, 600 images each, one epoch in batches of {MODELS[model][2]}",
+            ["System", "Devices a second", "Against the faster peer", "Test accuracy"],
+            (
+                [name, f"{rate:.0f}", f"{rate / best:.2f}x", f"{timings[name][1]:.1%}"]
+                for name, rate in rates.items()
+            ),
+        )
+
+
+@main.command()
+@click.argument("fashion", type=FOLDER)
+@click.option("--devices", default=1_000_000, show_default=True)
+@click.option("--rounds", default=50, show_default=True)
+def population(fashion: Path, devices: int, rounds: int) -> None:
+    """The 2NN, masked, on 20 devices a round, each of which draws 100 images when it is chosen."""
+    (x, y), built = read_images(fashion, "t10k"), []
+
+    def build(device: int) -> Rows:
+        built.append(device)
+        rows = np.random.default_rng(device).choice(len(y), 100)
+        return x[rows], y[rows]
+
+    with TemporaryDirectory() as scratch:
+        problem = Problem(
+            Path(scratch),
+            two_nn(),
+            "cross_entropy",
+            [],
+            (x, y),
+            rounds=rounds,
+            devices_per_round=20,
+            learning_rate=0.1,
+        )
+        submission, began = prepare(problem.task, problem.model, source="the benchmark"), time.perf_counter()
+        simulate(submission, Population(devices, build), scratch, seed=0, quiet=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    row = [f"{devices:,}", len(set(built)), f"{time.perf_counter() - began:.1f}", f"{peak:.0f}"]
+    show_table(f"{rounds} rounds", ["Population", "Devices built", "Seconds", "Peak MiB, with torch"], [row])
+
+
+@main.command()
+@click.argument("fashion", type=FOLDER)
+@click.option("--rounds", default=7, show_default=True)
+@click.option("--epochs", default=10, show_default=True)
+def cluster(fashion: Path, rounds: int, epochs: int) -> None:
+    """LeNet, masked, on 20 devices: here, on one Dask worker, on two, and on two of which one is killed."""
+    with TemporaryDirectory() as scratch:
+        training = {"rounds": rounds, "epochs": epochs, "devices_per_round": 20}
+        problem, rows = _problem(Path(scratch), fashion, "LeNet", devices=20, **training), []
+        with _round_ends() as finished:
+            local = problem.run(0, skip_crypto=False).model
+        rows.append([f"{cores()} local processes", f"{_round_seconds(finished):.2f}", "", ""])
+        for name, workers, kill in (
+            ("1 worker", 1, False),
+            ("2 workers", 2, False),
+            ("2, one killed", 2, True),
+        ):
+            with _dask(workers) as (address, processes), _round_ends() as finished:
+                if kill:
+                    threading.Thread(target=_kill_after, args=(processes[0], finished), daemon=True).start()
+                model = problem.run(0, skip_crypto=False, cluster=address).model
+            longest = max(np.diff(finished))
+            rows.append([name, f"{_round_seconds(finished):.2f}", f"{longest:.2f}", model == local])
+    show_table(cluster.help, ["Where", "Median round, s", "Longest, s", "Same model"], rows)
+
+
+def _problem(folder: Path, fashion: Path, model: str, devices: int = DEVICES, **training: int) -> Problem:
+    build, shape, batch_size = MODELS[model]
+    (x, y), test = (
+        (x.reshape(-1, *shape), y) for x, y in map(partial(read_images, fashion), ("train", "t10k"))
+    )
+    hands = dealing.iid(len(y), DEVICES, np.random.default_rng(0))[:devices]
+    problem = Problem(
+        folder / "devices",
+        build(),
+        "cross_entropy",
+        [(x[hand], y[hand]) for hand in hands],
+        test,
+        batch_size=batch_size,
+        learning_rate=0.05,
+        over_selection=1,
+        **training,
+    )
+    torch.save(build(), folder / "module.pt")
+    np.savez(folder / "test.npz", x=test[0], y=test[1])
+    (folder / "settings.json").write_text(json.dumps(asdict(problem.task.training) | {"cores": cores()}))
+    return problem
+
+
+def _ours(problem: Problem, **tables: object) -> Timing:
+    with _round_ends() as finished:
+        return finished, problem.run(0, skip_crypto=False, **tables).accuracy
+
+
+def _peer(folder: Path, launcher: list[object], name: str, *, threads: int = 1) -> Timing:
+    # Without this file, Ray asks cloud metadata addresses where it runs, even with usage reports off.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    loopback = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    own = {"HOME": str(folder), "OMP_NUM_THREADS": str(threads), "PYTHONPATH": str(PEER.parent)}
+    done = subprocess.run(
+        [*map(str, launcher), PEER, name, folder],
+        env=os.environ | ENVIRONMENT | loopback | own,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode or not (path := folder / "outcome.json").exists():
+        raise click.ClickException(f"{name} failed:\n{done.stderr[-3000:]}")
+    outcome = json.loads(path.read_text())
+    path.unlink()
+    return outcome["finished"], outcome["accuracy"]
+
+
+def _round_seconds(finished: list[float]) -> float:
+    return statistics.median(np.diff(finished[WARM_UP - 1 :]))
+
+
+@contextmanager
+def _round_ends() -> Iterator[list[float]]:
+    """From the coordinator's log."""
+    finished, log = [], logging.getLogger("coordinator.rounds.training")
+
+    def note(record: logging.LogRecord) -> bool:
+        if "round %d of %d" in record.msg:
+            finished.append(record.created)
+        return record.levelno > logging.INFO
+
+    log.setLevel(logging.INFO)
+    log.addFilter(note)
+    try:
+        yield finished
+    finally:
+        log.removeFilter(note)
+
+
+@contextmanager
+def _dask(workers: int) -> Iterator[tuple[str, list[subprocess.Popen]]]:
+    from distributed import Client
+
+    port = free_port()
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["worker", address, "--nthreads", "1", "--no-nanny"]] * workers + [
+        ["scheduler", "--port", str(port)]
+    ]
+    processes = [subprocess.Popen([*dask, *each, *local], stderr=subprocess.DEVNULL) for each in commands]
+    try:
+        with Client(address) as client:
+            client.wait_for_workers(workers, timeout=60)
+        yield address, processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def _kill_after(process: subprocess.Popen, finished: list[float]) -> None:
+    while len(finished) < 2:
+        time.sleep(0.1)
+    time.sleep(0.5)
+    process.kill()
+
+
+if __name__ == "__main__":
+    main()
