@@ -11,6 +11,7 @@ import sys
 import time
 import urllib.request
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +21,7 @@ import psutil
 from benchmarking.crowded_store import add_devices, add_releases, add_series, add_training
 from benchmarking.examples import ROOT
 from benchmarking.fleet import wait_for_agents, wait_for_round
-from benchmarking.meters import cpu_seconds, resident_mib
+from benchmarking.meters import resident_mib
 from benchmarking.tables import show_table
 
 from coordinator.dashboard.access import Access
@@ -59,27 +60,43 @@ def fetch(url: str) -> float:
     return time.perf_counter() - began
 
 
-def time_rounds(url: str, store: Store, task_id: str, dashboard: int, turns: int, seconds: float) -> None:
-    paces, loads = defaultdict(list), defaultdict(list)
+def time_rounds(url: str, store: Store, task_id: str, turns: int, seconds: float) -> None:
+    readings = defaultdict(list)
     with chromium() as browser:
+        programs = [psutil.Process(pid) for pid in (dashboard_process(), browser.driver.service.process.pid)]
         for turn in range(turns):
             for view in list(VIEWS)[:: -1 if turn % 2 else 1]:  # A drift in speed then favours none.
                 browser.open("about:blank" if VIEWS[view] is None else url + VIEWS[view])
-                time.sleep(0.8)  # Loading a page isn't having it open.
-                first, used = store.tasks.get(task_id).round, cpu_seconds([dashboard])
-                time.sleep(seconds)
-                loads[view].append((cpu_seconds([dashboard]) - used) / seconds)
-                ends = [row.finished for row in store.tasks.rounds(task_id, after=first)]
-                paces[view].append((ends[-1] - ends[0]) / (len(ends) - 1))
+                time.sleep(1)  # Loading a page isn't having it open.
+                readings[view].append(take_turn(store, task_id, programs, seconds))
     rows = []
-    for view, pace in paces.items():
-        changes = [each / alone - 1 for each, alone in zip(pace, paces["None"], strict=True)]
+    for view, taken in readings.items():
+        changes = [each[0] / alone[0] - 1 for each, alone in zip(taken, readings["None"], strict=True)]
         change = f"{statistics.mean(changes):+.1%} ± {statistics.stdev(changes) / math.sqrt(turns):.1%}"
-        rows.append(
-            (view, f"{1000 * statistics.mean(pace):.0f}", change, f"{statistics.mean(loads[view]):.1%}")
-        )
-    header = ("Open page", "Round ms", "Change, ± its standard error", "Dashboard's share of a core")
-    show_table(f"{turns} turns of {seconds:g} s each.", header, rows)
+        pace, *shares = map(statistics.mean, zip(*taken, strict=True))
+        rows.append((view, f"{1000 * pace:.0f}", change, *(f"{share:.1%}" for share in shares)))
+    header = ("Open page", "Round ms", "Change ± standard error", "Dashboard's CPU", "Chromium's CPU")
+    show_table(f"{turns} turns of {seconds:g} s each. CPU is a share of one core.", header, rows)
+
+
+def take_turn(store: Store, task_id: str, programs: list[psutil.Process], seconds: float) -> list[float]:
+    """The mean time of a round, and then each program's share of a core."""
+    first, before = store.tasks.get(task_id).round, list(map(cpu_by_process, programs))
+    time.sleep(seconds)
+    shares = [
+        sum(used - earlier.get(pid, 0) for pid, used in cpu_by_process(program).items()) / seconds
+        for program, earlier in zip(programs, before, strict=True)
+    ]
+    ends = [row.finished for row in store.tasks.rounds(task_id, after=first)]
+    return [(ends[-1] - ends[0]) / (len(ends) - 1), *shares]
+
+
+def cpu_by_process(program: psutil.Process) -> dict[int, float]:
+    used = {}
+    for process in (program, *program.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            used[process.pid] = sum(process.cpu_times()[:2])
+    return used
 
 
 def dashboard_process() -> int:
@@ -121,7 +138,7 @@ def main(devices: int, rounds: int, turns: int, seconds: float, pages_only: bool
         wait_for_agents(fleet)
         store.tasks.change(task_id, while_in=[State.PAUSED], state=State.RUNNING)
         wait_for_round(fleet, store, task_id, rounds + 20)
-        time_rounds(url, store, task_id, dashboard_process(), turns, seconds)
+        time_rounds(url, store, task_id, turns, seconds)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,10 @@ def training_charts(summary: Row, history: Row) -> list[Chart]:
             "accuracy",
             "Accuracy",
             "percent",
-            [_with_spread("Held out", evaluations, "accuracy", most=1)],
+            [
+                _with_spread("Held out", evaluations, "accuracy", most=1),
+                _line("Worst tenth of devices", evaluations, "accuracy_worst_tenth"),
+            ],
             "The band is one standard deviation across devices.",
         ),
         Chart("phases", "Time per phase", "seconds", _phase_lines(rounds), stacked=True),
@@ -81,7 +84,7 @@ def training_charts(summary: Row, history: Row) -> list[Chart]:
             "Epsilon spent",
             "number",
             [_line("Spent", rounds, "epsilon"), limit],
-            "By the device that has given the most.",
+            "By the device that has given the most, when each round ended.",
         ),
     ]
     return [chart for chart in charts if chart.lines]
@@ -90,6 +93,8 @@ def training_charts(summary: Row, history: Row) -> list[Chart]:
 def loss_chart(history: Row, key: str = "loss") -> Chart:
     held_out = _with_spread("Held out", history["evaluations"], "loss")
     note = "The band is one standard deviation across devices." if held_out.x else ""
+    if undone := [row["round"] for row in history["rounds"] if row.get("undone")]:
+        note += f" Some rounds wrecked the model and were undone, such as round {undone[-1]:,}."
     return Chart(key, "Loss", "number", [_line("Training", history["rounds"], "loss"), held_out], note)
 
 
@@ -100,6 +105,7 @@ def comparison_charts(histories: Mapping[str, Row]) -> list[Chart]:
         ("Held-out loss", "number", "evaluations", "loss"),
         ("Accuracy", "percent", "evaluations", "accuracy"),
         ("Spread of accuracy across devices", "percent", "evaluations", "accuracy_spread"),
+        ("Accuracy of the worst tenth", "percent", "evaluations", "accuracy_worst_tenth"),
         ("Time per round", "seconds", "rounds", "seconds"),
         ("Bytes up per device summed", "bytes", "rounds", _per_device("bytes_up")),
         ("Bytes down per device summed", "bytes", "rounds", _per_device("bytes_down")),

@@ -42,10 +42,10 @@ def move_status(fleet: Fleet, store: Store) -> dict[str, Any]:
 
 
 def _device_counts(groups: list[Group], serving: bool) -> dict[str, Any]:
-    online = [group for group in groups if serving and group.blockers is not None]
+    online = [group for group in groups if serving and group.online]
     blockers: Counter[str] = Counter()
     for group in online:
-        blockers.update(dict.fromkeys(group.blockers or (), group.devices))
+        blockers.update(dict.fromkeys(group.blockers, group.devices))
     return {
         "enrolled": sum(group.devices for group in groups),
         "cloned": sum(group.cloned for group in groups),

@@ -10,7 +10,7 @@ from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
 from coordinator.store.tasks import settings_of
 from coordinator.task import Task
 
-MOST_POINTS, MOST_RUNS = 500, 100
+MOST_POINTS, MOST_RUNS, MOST_FIGURES = 500, 100, 10_000
 
 
 def find_task(store: Store, key: str) -> TaskRow:
@@ -52,7 +52,7 @@ def task_detail(store: Store, key: str, *, last: int | None = None) -> dict[str,
     """With its `last` rounds, or all. A long history is thinned to every `step`th round."""
     row = find_task(store, key)
     status, after = task_status(store, row, store.is_served()), max(0, row.round - (last or row.round))
-    runs_after = max(after, row.round - MOST_RUNS)
+    runs_after = max(after, row.round - _runs_to_show(store, row))
     summary = status["last_round_at"] and summarise(store, row.id, up_to=row.round, runs_after=runs_after)
     return status | {"summary": summary, "history": _history(store, row, after, MOST_POINTS)}
 
@@ -65,6 +65,14 @@ def _epsilon(store: Store, row: TaskRow, latest: RoundRow | None) -> float | Non
     if isinstance(task := settings_of(row), Task):
         return epsilon_spent(store, row.id, task)
     return latest.epsilon if latest else None
+
+
+def _runs_to_show(store: Store, row: TaskRow) -> int:
+    """Fewer of a repeated query's runs are read if each is large."""
+    last = store.history.latest(RoundRow, row.id, up_to=row.round) if row.kind == "query" else None
+    runs = store.queries.ended(row.id, after=last.round - 1, up_to=last.round) if last else []
+    figures = sum(len(run.result["figures"]) for run in runs if run.result)
+    return max(1, min(MOST_RUNS, MOST_FIGURES // (figures or 1)))
 
 
 def _history(store: Store, row: TaskRow, after: int, points: int) -> dict[str, Any]:

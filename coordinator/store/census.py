@@ -1,6 +1,6 @@
 """Counts and finds devices in the database, so that a large fleet never has to be loaded.
 
-Each database has its own JSON functions, so JSON columns are grouped and searched as the text they hold.
+JSON columns are grouped and searched as the text that they hold.
 `online` and `revoked` are tested in ways that pass over their indexes: most rows match, and SQLite would
 then have to sort them all to fill one page.
 """
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, and_, case, cast, false, func, not_, or_, select, tuple_
+from sqlalchemy import ColumnElement, Text, and_, false, func, not_, or_, select, tuple_, type_coerce
 from sqlalchemy.orm import InstrumentedAttribute, Session, defer, sessionmaker
 
 from coordinator.store.tables import DeviceRow
@@ -34,9 +34,9 @@ class DeviceFilter:
 class Group(NamedTuple):
     """Devices that stand alike."""
 
-    blockers: list[str] | None
-    """None for those that are offline."""
+    blockers: list[str]
     models: dict[str, int]
+    online: bool
     devices: int
     cloned: int
 
@@ -46,16 +46,11 @@ class Census:
         self._sessions = sessions
 
     def groups(self) -> list[Group]:
-        """Every device that isn't revoked, in one pass. One key sorts quicker than several."""
-        blockers = case((DeviceRow.online, _text(DeviceRow.blockers)), else_="null")
-        key = (blockers + "," + _text(DeviceRow.models)).label("standing")
-        query = (
-            select(key, func.count(), func.count(DeviceRow.cloned)).where(_admitted()).group_by("standing")
-        )
+        """Every device that isn't revoked, in one pass."""
+        keys = (DeviceRow.blockers, DeviceRow.models, DeviceRow.online)
+        query = select(*keys, func.count(), func.count(DeviceRow.cloned)).where(_admitted()).group_by(*keys)
         with self._sessions() as session:
-            return [
-                Group._make([*json.loads(f"[{text}]"), *counts]) for text, *counts in session.execute(query)
-            ]
+            return list(map(Group._make, session.execute(query)))
 
     def count(self, wanted: DeviceFilter, *, serving: bool, after: DeviceRow | None = None) -> int:
         query = select(func.count()).select_from(DeviceRow).where(*_conditions(wanted, serving))
@@ -118,4 +113,4 @@ def holds(column: InstrumentedAttribute[Any], item: str, *, opening: str = "[") 
 
 
 def _text(column: InstrumentedAttribute[Any]) -> ColumnElement[str]:
-    return cast(column, Text)
+    return type_coerce(column, Text)

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -98,7 +99,19 @@ class InvitationRow(Row):
 
 class DeviceRow(Row):
     __tablename__ = "devices"
-    __table_args__ = (Index("ix_devices_enrolled", "enrolled", "id"),)
+    __table_args__ = (
+        Index("ix_devices_enrolled", "enrolled", "id"),
+        # SQLite counts the fleet from this alone. PostgreSQL would refuse a long entry, so there it is empty.
+        Index(
+            "ix_devices_standing",
+            "blockers",
+            "models",
+            "online",
+            "revoked",
+            "cloned",
+            postgresql_where=false(),
+        ),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     invitation: Mapped[str] = mapped_column(ForeignKey("invitations.id"))

@@ -46,13 +46,14 @@ def add_devices(store: Store, count: int, model: str) -> None:
 def add_training(store: Store, submission: TrainingSubmission, rounds: int) -> str:
     """It is left paused, and can go on from there."""
     task_id = submission.store(store)
+    _, checkpoint = store.tasks.checkpoint(task_id)
     *earlier, last = _rounds(task_id, rounds)
     scores = {"devices": 10, "loss": 0.3, "loss_spread": 0.1, "accuracy": 0.9, "accuracy_spread": 0.03}
     common = scores | {"task": task_id, "bytes_up": 1, "bytes_down": 1}
     _insert(store, RoundRow, earlier)
     _insert(store, EvaluationRow, [common | {"round": number} for number in range(5, rounds + 1, 5)])
     store.tasks.change(task_id, while_in=[State.RUNNING], round=rounds - 1)
-    store.tasks.commit_round(RoundRow(**last), submission.compiled.weights)
+    store.tasks.commit_round(RoundRow(**last), checkpoint, keep_from=rounds)
     store.tasks.change(task_id, while_in=[State.RUNNING], state=State.PAUSED)
     return task_id
 

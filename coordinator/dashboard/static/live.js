@@ -1,8 +1,8 @@
 // Fetches the page again and changes only what differs, so that focus, typing, selection and zoom survive.
 "use strict";
 
-const LEAST_PAUSE = 1000, MOST_PAUSE = 10000, PATIENCE = 30000;
-const REST = 20; // A page that took the server a while is asked for less often.
+const LEAST_PAUSE = 2000, MOST_PAUSE = 10000, PATIENCE = 30000;
+const REST = 40; // A page that took a while is asked for less often.
 const pulse = document.getElementById("pulse");
 
 function patch(node, wanted) {

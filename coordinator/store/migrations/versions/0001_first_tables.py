@@ -113,6 +113,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_devices_enrolled", "devices", ["enrolled", "id"], unique=False)
+    op.create_index(
+        "ix_devices_standing",
+        "devices",
+        ["blockers", "models", "online", "revoked", "cloned"],
+        postgresql_where=sa.false(),
+    )
     op.create_index(op.f("ix_devices_online"), "devices", ["online"], unique=False)
     op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_index(op.f("ix_devices_revoked"), "devices", ["revoked"], unique=False)
