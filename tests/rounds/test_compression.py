@@ -105,7 +105,9 @@ def test_all_devices_of_a_round_hold_the_same_model_however_it_reached_them(tmp_
         held = fleet.weights["weight"]
         cohort = fleet.run(lambda number=number: fleet.task.round == number).cohorts()[-1]
         models = [fleet.equipment[index].workshop.held_model(fleet.task_id) for index in cohort]
-        first, *others = (model.weights({"weight": (100, 400), "bias": (100,)})["weight"] for model in models)
+        first, *others = (
+            model.models({"weight": (100, 400), "bias": (100,)})[0]["weight"] for model in models
+        )
         assert [other.tobytes() for other in others] == [first.tobytes()] * 2
         assert 0 < np.linalg.norm(first - held) < 0.03 * np.linalg.norm(held)
     assert len(np.unique(fleet.weights["weight"])) > 39_000
