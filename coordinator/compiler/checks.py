@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coordinator.compiler.backbone import Front
-from coordinator.compiler.forms import lower
 from coordinator.compiler.graph import Value
 from coordinator.compiler.network import BATCH_CURE, Network
 from coordinator.compiler.running import evaluate, run_model
@@ -44,7 +43,7 @@ def require_faithful(network: Network, model: bytes, front: Front, values: Weigh
         )
         theirs = ours
     (expected,) = run_model(model, signature.feed(theirs), signature.outputs[:1])
-    (found,) = evaluate([lower(network, training=False).output], arrays_for(network, front, ours, values))
+    (found,) = evaluate([network.form(training=False).output], arrays_for(network, front, ours, values))
     if not network.has_batch_loss:
         require(expected.size * len(ours) == found.size * len(theirs), _MIXES_EXAMPLES)
         found, expected = found[-1], expected.reshape(len(theirs), -1)[0]
@@ -53,7 +52,7 @@ def require_faithful(network: Network, model: bytes, front: Front, values: Weigh
 
 def require_filling_ignored(network: Network, front: Front, values: Weights) -> None:
     """A BatchNorm leaves out the rows that fill a short batch, if its first axis is the batch's."""
-    form = lower(network, training=True)
+    form = network.form(training=True)
     if not form.statistics or network.rows == 1:
         return
     x = front.signature.made_up(network.rows, 0)

@@ -7,6 +7,7 @@ Asking twice for the same operation gives the same node, so repeated work drops 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,6 +23,9 @@ IR_VERSION = 10
 
 Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)
+
+# A constant of more values than this is never copied into another layout.
+LARGE_CONSTANT = 1 << 14
 
 # Shape inference needs the content of shapes, axes and pads, never of anything this long.
 _LONGEST_SHAPE_ARGUMENT = 64
@@ -105,7 +109,7 @@ _small_constants: WeakValueDictionary[object, Value] = WeakValueDictionary()
 
 
 def constant(content: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-    array = np.asarray(content, dtype)
+    array = np.asarray(content, dtype, order="C")
     value = Value(array.shape, array.dtype, array)
     if array.size > _LONGEST_SHAPE_ARGUMENT:
         return value
@@ -140,7 +144,7 @@ def reshape(value: Value, shape: Sequence[int]) -> Value:
     shape = tuple(value.size // max(-prod(shape), 1) if size == -1 else int(size) for size in shape)
     if prod(shape) != value.size:
         raise ShapeError(f"{value.shape} can't be reshaped to {shape}")
-    if earlier := value.made_by("Reshape"):
+    while earlier := value.made_by("Reshape"):
         value = earlier.inputs[0]
     if value.shape == shape:
         return value
@@ -156,6 +160,8 @@ def transpose(value: Value, order: Sequence[int]) -> Value:
     moved = [axis for axis in order if value.shape[axis] != 1]
     if moved == sorted(moved):
         return reshape(value, [value.shape[axis] for axis in order])
+    if value.constant is not None and value.size <= LARGE_CONSTANT:
+        return constant(value.constant.transpose(order))
     return apply("Transpose", value, perm=list(order))
 
 
@@ -172,13 +178,21 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
 def part(value: Value, axis: int, start: int, stop: int) -> Value:
     if (start, stop) == (0, value.shape[axis]):
         return value
+    if (joined := value.made_by("Concat")) and (joined.get("axis") - axis) % value.rank == 0:
+        spans = list(pairwise(accumulate((piece.shape[axis] for piece in joined.inputs), initial=0)))
+        if (start, stop) in spans:
+            return joined.inputs[spans.index((start, stop))]
     return apply("Slice", value, integers([start]), integers([stop]), integers([axis]))
 
 
 def split(value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
     if len(sizes) == 1:
         return [value]
-    return make_node("Split", [value, integers(sizes)], {"axis": axis}, len(sizes)).outputs
+    axis %= value.rank
+    pieces = [Value((*value.shape[:axis], size, *value.shape[axis + 1 :]), value.dtype) for size in sizes]
+    if len(set(sizes)) == 1:
+        return make_node("Split", [value], {"axis": axis, "num_outputs": len(sizes)}, pieces).outputs
+    return make_node("Split", [value, integers(sizes)], {"axis": axis}, pieces).outputs
 
 
 def concat(values: Sequence[Value], axis: int) -> Value:

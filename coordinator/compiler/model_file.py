@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
@@ -151,6 +152,8 @@ def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorPro
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].HasField("t"):
             yield node.output[0], node.attribute[0].t
+        elif node.op_type == "Constant" and node.attribute[0].HasField("f"):
+            yield node.output[0], numpy_helper.from_array(np.array(node.attribute[0].f, np.float32))
         for subgraph in subgraphs(node):
             yield from stored_tensors(subgraph)
 

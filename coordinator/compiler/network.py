@@ -8,6 +8,7 @@ import onnx
 
 from coordinator.compiler.adapters import adapted
 from coordinator.compiler.backbone import Front
+from coordinator.compiler.forms import Form, lower
 from coordinator.compiler.graph import (
     Node,
     Shape,
@@ -39,6 +40,9 @@ class Network:
     @property
     def rows(self) -> int:
         return self.features.shape[0]
+
+    def form(self, *, training: bool) -> Form:
+        return lower(self.output, list(self.weights.values()), self.rows, training=training)
 
     @property
     def has_batch_loss(self) -> bool:

@@ -22,12 +22,22 @@ Pass = Callable[[Node, list[bool]], Value | None]
 
 def prepare(outputs: Sequence[Value]) -> list[Value]:
     """Before a forward pass is differentiated."""
-    return _run(outputs, _merge_moves, _pool_before_relu, _apply_adapters_apart, _add_within_gemm)
+    return _run(
+        outputs,
+        merge_moves,
+        _pool_before_relu,
+        _pool_before_bias,
+        _add_before_reshape,
+        _apply_adapters_apart,
+        _add_within_gemm,
+    )
 
 
 def finish(outputs: Sequence[Value]) -> list[Value]:
     """Before a graph is written out."""
-    return _run(outputs, _merge_moves, _apply_adapters_apart, _add_within_gemm, _update_used_rows)
+    return _run(
+        outputs, _drop_own_gradients, merge_moves, _apply_adapters_apart, _add_within_gemm, _update_used_rows
+    )
 
 
 def rewritten_in_place(state: Sequence[Value], outputs: Sequence[Value]) -> list[int]:
@@ -53,11 +63,15 @@ def _run_one(outputs: Sequence[Value], change: Pass) -> list[Value]:
     return rewrite(outputs, lambda node, old: change(node, [readers[value] == 1 for value in old.inputs]))
 
 
-def _merge_moves(node: Node, _: list[bool]) -> Value | None:
+def merge_moves(node: Node, _: list[bool]) -> Value | None:
     if node.operator == "Reshape":
         return reshape(node.inputs[0], node.output.shape)
     if node.operator == "Transpose":
         return transpose(node.inputs[0], permutation(node))
+    return None
+
+
+def _drop_own_gradients(node: Node, _: list[bool]) -> Value | None:
     return node.inputs[0] if node.operator == OWN_GRADIENT else None
 
 
@@ -66,6 +80,25 @@ def _pool_before_relu(node: Node, private: list[bool]) -> Value | None:
     relu = node.inputs[0].made_by("Relu") if node.operator == "MaxPool" and private[0] else None
     if relu and len(node.outputs) == 1:
         return apply("Relu", apply("MaxPool", relu.inputs[0], **node.attributes))
+    return None
+
+
+def _pool_before_bias(node: Node, private: list[bool]) -> Value | None:
+    """A maximum commutes with a channel's bias too."""
+    layer = node.inputs[0].made_by("Conv") if node.operator == "MaxPool" and private[0] else None
+    if not layer or layer.input(2) is ABSENT or len(node.outputs) > 1:
+        return None
+    pooled = apply("MaxPool", apply("Conv", *layer.inputs[:2], **layer.attributes), **node.attributes)
+    return pooled + reshape(layer.input(2), (-1, *[1] * (pooled.rank - 2)))
+
+
+def _add_before_reshape(node: Node, private: list[bool]) -> Value | None:
+    """Brings the bias of a layer over a sequence next to its product."""
+    for index, value in enumerate(node.inputs if node.operator == "Add" else ()):
+        bias, moved = node.inputs[1 - index], value.made_by("Reshape")
+        product = moved.inputs[0] if moved and private[index] else ABSENT
+        if product.made_by("Gemm") and bias.shape == product.shape[1:] == value.shape[-1:]:
+            return reshape(product + bias, value.shape)
     return None
 
 

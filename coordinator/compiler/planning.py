@@ -7,7 +7,7 @@ from math import ceil
 
 from coordinator.compiler.backbone import Front
 from coordinator.compiler.emitter import Emitter
-from coordinator.compiler.forms import Form, lower
+from coordinator.compiler.forms import Form
 from coordinator.compiler.gradients import backpropagate
 from coordinator.compiler.graph import Value, expand, zeros
 from coordinator.compiler.losses import Objective, attach_loss, before_activation, example_scores
@@ -124,7 +124,7 @@ class Planner:
 
     def _make_pass(self, rows: int) -> _Pass:
         network = before_activation(self._network_at(rows), self._scoring)
-        form = lower(network, training=True)
+        form = network.form(training=True)
         return _Pass(network, form, attach_loss(network, form.output, self._scoring))
 
     def _step(self, whole: _Pass, group: list[str]) -> Values:

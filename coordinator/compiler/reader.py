@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.graph import (
     ABSENT,
+    LARGE_CONSTANT,
     OPSET,
     Node,
     ShapeError,
@@ -32,7 +32,6 @@ from edge_agent.core.errors import EdgefedError
 
 # Resolved while reading, into the nodes that they stand for.
 STRUCTURAL = ("If", "SequenceAt", "SplitToSequence")
-_LARGE = 1 << 14
 
 
 def read_graph(
@@ -78,15 +77,16 @@ def _read_node(proto: onnx.NodeProto, values: Mapping[str, Value]) -> list[Value
     ):
         return _evaluate(Node(operator, tuple(inputs), attributes), len(proto.output))
     node = make_node(operator, inputs, attributes, len(proto.output))
-    lowering = LOWERINGS.get(operator)
-    return (
-        lowering.lower(node) if lowering and not unhandled(attributes, lowering.attributes) else node.outputs
-    )
+    return LOWERINGS[operator](node) if operator in LOWERINGS else node.outputs
 
 
 def _stays(operator: str, inputs: list[Value]) -> bool:
     """Working these out now would put a second or a wider copy of a frozen weight in the plan."""
-    return operator in ("DequantizeLinear", "Transpose") and inputs[0].rank >= 2 and inputs[0].size > _LARGE
+    return (
+        operator in ("DequantizeLinear", "Transpose")
+        and inputs[0].rank >= 2
+        and inputs[0].size > LARGE_CONSTANT
+    )
 
 
 def _split_to_sequence(inputs: list[Value], attributes: Mapping[str, Any]) -> Value:

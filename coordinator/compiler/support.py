@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import onnx
 
+from coordinator.compiler.forms import FORMS
 from coordinator.compiler.gradients import RULES
 from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.lowering import LOWERINGS
@@ -84,7 +85,7 @@ def _running_problems(node: onnx.NodeProto, stored: Collection[str]) -> Iterator
 def _gradient_problems(node: onnx.NodeProto, moving: list[int]) -> Iterator[str]:
     if not moving or node.op_type in STRUCTURAL:
         return
-    handler = LOWERINGS.get(node.op_type) or RULES.get(node.op_type)
+    handler = LOWERINGS.get(node.op_type) or FORMS.get(node.op_type) or RULES.get(node.op_type)
     if handler is None:
         yield "has no gradient rule"
         return

@@ -12,7 +12,6 @@ import onnx
 
 from coordinator.compiler.backbone import Front
 from coordinator.compiler.checks import arrays_for, close
-from coordinator.compiler.forms import lower
 from coordinator.compiler.gradients import backpropagate
 from coordinator.compiler.graph import constant, zeros
 from coordinator.compiler.model_file import first_line
@@ -90,7 +89,7 @@ def compare_with_torch(module: Any, network: Network, front: Front, roles: Roles
     module = copy.deepcopy(module).eval()
     parameters = dict(module.named_parameters(remove_duplicate=False))
     weights = {name: network.weights[name] for name in roles.trained if name in parameters}
-    x, output = front.signature.made_up(network.rows, 0), lower(network, training=False).output
+    x, output = front.signature.made_up(network.rows, 0), network.form(training=False).output
     seed = np.asarray(np.random.default_rng(0).random(output.shape, np.float32))
     gradients = backpropagate(output, constant(seed), list(weights.values()))
     wanted = [output, *(gradients.get(weight) or zeros(weight.shape) for weight in weights.values())]

@@ -33,15 +33,23 @@ def load_runtime() -> Any:
 
 
 class Session:
-    """A loaded ONNX model. Raises SitOut if it doesn't run, or is unsafe and not the user's own."""
+    """A loaded ONNX model. Raises SitOut if it doesn't run, or is unsafe and not the user's own.
 
-    def __init__(self, model: bytes, *, threads: int = 1, trusted: bool = False) -> None:
+    One that is `repeated` keeps its working memory from one call to the next.
+    """
+
+    def __init__(
+        self, model: bytes, *, threads: int = 1, trusted: bool = False, repeated: bool = False
+    ) -> None:
         if not trusted:
             vet_graph(model)
         runtime = load_runtime()
         with _blaming_the_graph():
             self._session = runtime.InferenceSession(
-                model, _options(runtime, threads), providers=["CPUExecutionProvider"], enable_fallback=False
+                model,
+                _options(runtime, threads, repeated),
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
             )
 
     def run(self, inputs: Arrays, outputs: list[str] | None = None) -> list[NDArray[Any]]:
@@ -79,15 +87,16 @@ class BoundCall:
             raise _bad_graph(error) from error
 
 
-def _options(runtime: Any, threads: int) -> Any:
+def _options(runtime: Any, threads: int, repeated: bool) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     # The compiler has already chosen each node's form.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # An arena never gives memory back, and the agent spends most of its life idle.
-    options.enable_cpu_mem_arena = False
+    # Without an arena, every step of a large model gets fresh pages from the system. With one, memory only
+    # comes back when the session ends.
+    options.enable_cpu_mem_arena = repeated
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Otherwise the runtime guesses, and could read the bytes as a format that wasn't vetted.
     options.add_session_config_entry("session.load_model_format", "ONNX")

@@ -23,7 +23,7 @@ class Machine:
 
     def load(self, graph: bytes, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
         """The call reads the state's current side, and may write the other."""
-        session, state = Session(graph, threads=self._threads), self.state
+        session, state = Session(graph, threads=self._threads, repeated=True), self.state
 
         def bind(side: int) -> BoundCall:
             return session.bind(

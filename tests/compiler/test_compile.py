@@ -64,7 +64,7 @@ def test_bad_options(options, message):
         (model("y = Identity(x)", "(double[n, 3] x) => (double[n, 3] y)"), "'x' is float64"),
         (model("h = MatMul(x, w) y = Softmax<axis=0>(h)"), "rest of its batch"),
         (model("h = MatMul(x, w) y = ReduceSum(h)"), "a row for each example"),
-        (model("h = MatMul(x, w) y = Pow(x, h)"), "no gradient rule for its input 'h'"),
+        (model("h = MatMul(x, w) y = Clip(x, h)"), "no gradient rule for its input 'h'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -87,18 +87,17 @@ def test_features_must_lie_along_one_clear_axis():
 def test_unsupported_nodes_are_listed_all_at_once_and_only_after_a_weight():
     message = refusal(
         model("""
-            early = Cos(x)
+            early = Hardmax(x)
             h = MatMul(early, w)
-            first = Sin(h)
+            first = Hardmax(h)
             second = vendor.Magic(first)
-            pads = Constant<value_ints=[0, 0, 0, 0]>()
-            y = Pad<mode="reflect">(second, pads)
+            y = LpNormalization<p=3>(second)
         """)
     )
     assert message.splitlines()[1:-1] == [
-        "  first (Sin) has no gradient rule.",
+        "  first (Hardmax) has no gradient rule.",
         "  second (vendor.Magic) is not a standard ONNX operator.",
-        "  y (Pad) has no gradient rule for mode='reflect'.",
+        "  y (LpNormalization) has no gradient rule for p=3.",
     ]
 
 

@@ -7,14 +7,15 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from coordinator.compiler.forms import FORMS, lower
 from coordinator.compiler.gradients import RULES, backpropagate
-from coordinator.compiler.graph import IR_VERSION, OPSET, Value, constant
+from coordinator.compiler.graph import IR_VERSION, OPSET, Value, constant, zeros
 from coordinator.compiler.lowering import LOWERINGS
 from coordinator.compiler.reader import read_graph
 from coordinator.compiler.running import evaluate
 from edge_agent.training.runtime import Session
 
-HANDLERS = [*RULES.items(), *LOWERINGS.items()]
+HANDLERS = [*(RULES | LOWERINGS | FORMS).items()]
 STEP = 2e-3
 
 
@@ -24,11 +25,12 @@ class Case:
     attributes: dict
     positive: bool
     outputs: int
+    checked: int
 
 
-def case(*inputs, positive=False, outputs=1, **attributes):
+def case(*inputs, positive=False, outputs=1, checked=-1, **attributes):
     """An input is a shape to differentiate by, a list of integers, None if left out, or a constant."""
-    return Case(inputs, attributes, positive, outputs)
+    return Case(inputs, attributes, positive, outputs, checked)
 
 
 PLAIN, POSITIVE = [case((3, 4))], [case((3, 4), positive=True)]
@@ -51,6 +53,26 @@ POOLS = [
     case((1, 2, 5, 4), kernel_shape=[2, 3], auto_pad="SAME_LOWER"),
     case((1, 1, 4, 4, 4), kernel_shape=[2, 2, 2], strides=[2, 2, 2]),
 ]
+
+
+def recurrent(width, *more_states, **attributes):
+    """Both directions, with first states and sequences of unequal length, checked at each output."""
+    inputs = [
+        (4, 2, 1),
+        (2, width, 1),
+        (2, width, 2),
+        (2, 2 * width),
+        np.int32([4, 2]),
+        (2, 2, 2),
+        *more_states,
+    ]
+    count = 2 + len(more_states)
+    return [
+        case(*inputs, hidden_size=2, direction="bidirectional", outputs=count, checked=checked, **attributes)
+        for checked in range(count)
+    ]
+
+
 CASES = {
     **dict.fromkeys(["Abs", "Erf", "Exp", "HardSwish", "Identity", "Neg", "Relu"], PLAIN),
     **dict.fromkeys(["Mish", "Sigmoid", "Softplus", "Tanh"], PLAIN),
@@ -60,8 +82,90 @@ CASES = {
     **{name: [*PLAIN, case((3, 4), alpha=0.3)] for name in ("Elu", "LeakyRelu")},
     **{name: [*PLAIN, case((2, 3, 4), axis=1)] for name in ("LogSoftmax", "Softmax")},
     **{name: [case((2, 3, 4, 2))] for name in ("GlobalAveragePool", "GlobalMaxPool")},
+    **dict.fromkeys(
+        ["Atan", "Cos", "Cosh", "Sin", "Sinh", "Softsign", "Tan", "Ceil", "Floor", "Round", "Sign"], PLAIN
+    ),
+    **dict.fromkeys(["Acos", "Asin"], (case((2,)),)),
+    **dict.fromkeys(["ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceMin", "ReduceSumSquare"], REDUCTIONS),
+    **dict.fromkeys(["Max", "Mean", "Min"], (case((3, 4), (5, 1, 1)), case((3,), np.float32(0), (7, 1)))),
+    **{name: [*PLAIN, case((3, 4), alpha=0.3)] for name in ("Celu", "ThresholdedRelu")},
+    "ReduceLogSum": [case(*c.inputs, positive=True, **c.attributes) for c in REDUCTIONS],
+    "CumSum": [case((3, 4), np.int64(1)), case((3, 4), np.int64(0), exclusive=1, reverse=1)],
+    "LpNormalization": [*PLAIN, case((3, 4), p=1, axis=0)],
+    "Einsum": [
+        case((2, 3), (3, 4), equation="ij,jk->ki"),
+        case((2, 2, 3), (2, 3, 2), equation="...ij, ...jk"),
+        case((2, 3), (4,), equation="ij,k->k"),
+    ],
+    "ConvTranspose": [
+        case((2, 2, 3, 2), (2, 3, 2, 2), (3,), strides=[2, 2], kernel_shape=[2, 2], auto_pad="VALID"),
+        case((2, 4, 3), (4, 1, 3), group=2, strides=[3], pads=[1, 2], output_padding=[2], dilations=[2]),
+    ],
+    "InstanceNormalization": [case((2, 3, 4), (3,), (3,), epsilon=0.1)],
+    "GroupNormalization": [case((2, 4, 3), (4,), (4,), num_groups=2, epsilon=0.1, stash_type=1)],
+    "LSTM": [
+        case((5, 2, 2), (1, 8, 2), (1, 8, 2), hidden_size=2, layout=0, input_forget=0),
+        *recurrent(8, (2, 2, 2), activations=["Sigmoid", "Tanh", "Tanh"] * 2),
+    ],
+    "GRU": [
+        *recurrent(6, linear_before_reset=1),
+        *recurrent(6, activations=["Sigmoid", "Tanh"] * 2, layout=0),
+    ],
+    "RNN": [
+        case((3, 2, 2), (1, 2, 2), (1, 2, 2), hidden_size=2, direction="reverse"),
+        *recurrent(2, activations=["Tanh", "Relu"], layout=0),
+    ],
+    **{
+        name: [
+            case((3, 4), [0, 3, 1]),
+            case((2, 3, 2), [[0, -100], [2, 1]], np.float32([1, 2, 3]), ignore_index=-100, reduction="mean"),
+            case((3, 4), [0, 3, 1], reduction="none"),
+        ]
+        for name in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+    },
+    "Resize": [
+        case((1, 2, 3, 2), None, np.float32([1, 1, 2, 1.5]), nearest_mode="floor", extrapolation_value=0.0),
+        case(
+            (2, 1, 3, 4),
+            None,
+            None,
+            [2, 1, 5, 3],
+            mode="linear",
+            coordinate_transformation_mode="align_corners",
+        ),
+        case(
+            (1, 1, 6, 4),
+            None,
+            None,
+            [3, 3],
+            axes=[2, 3],
+            mode="linear",
+            antialias=1,
+            keep_aspect_ratio_policy="stretch",
+        ),
+        case(
+            (1, 1, 4, 4), None, np.float32([1, 1, 2, 2]), mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1
+        ),
+    ],
+    "Tile": [case((2, 3), [2, 3])],
+    "Trilu": [case((2, 3, 4), np.int64(1), upper=0)],
+    "TopK": [case((4, 3), [2], axis=0, largest=0, sorted=1, outputs=2, checked=0)],
+    "DepthToSpace": [case((1, 8, 2, 1), blocksize=2), case((1, 8, 1, 2), blocksize=2, mode="CRD")],
+    "SpaceToDepth": [case((1, 2, 2, 4), blocksize=2)],
+    "GatherElements": [case((3, 4), [[0, 0], [3, -1], [1, 2]], axis=1)],
+    "GatherND": [case((3, 4, 2), [[0, -1], [2, 1], [0, 3]], batch_dims=0)],
+    "ScatterElements": [
+        case((3, 2), [[0, 2]], (1, 2)),
+        case((1, 3), [[1, 1]], (1, 2), axis=1, reduction="add"),
+    ],
+    "ScatterND": [case((3, 2), [[2], [0]], (2, 2), reduction="none")],
     "Div": [case(*shapes, positive=True) for shapes in BROADCASTS],
-    "Pow": [case((3, 4), np.float32(2)), case((3, 1), np.float32([0.5, -1]), positive=True), case((3,), [3])],
+    "Pow": [
+        case((3, 4), np.float32(2)),
+        case((3, 1), np.float32([0.5, -1]), positive=True),
+        case((3,), [3]),
+        case((3,), (2, 1), positive=True),
+    ],
     "Where": [case(np.array([True, False, True]), (2, 3), (1,))],
     "Clip": [case((3, 4), np.float32(-0.5), np.float32(0.5)), case((3, 4), None, np.float32(0))],
     "HardSigmoid": [*PLAIN, case((3, 4), alpha=1.0, beta=0.5)],
@@ -116,7 +220,11 @@ CASES = {
     "Split": [case((2, 5), [2, 3], axis=1, outputs=2), case((5, 2), num_outputs=2, outputs=2)],
     "Gather": [case((4, 3), [[0, 2], [2, -1]]), case((2, 3, 2), np.int64(1), axis=-2)],
     "Slice": [case((4, 5), [1], [3]), case((4, 5), [-1, 1], [-9, 99], [-1, 0], [-2, 2])],
-    "Pad": [case((2, 3), [1, 0, 2, -1], mode="constant"), case((2, 3), [1, 2], np.float32(5), [-1])],
+    "Pad": [
+        case((2, 3), [1, 0, 2, -1], mode="constant"),
+        case((2, 3), [1, 2], np.float32(5), [-1]),
+        *(case((3, 4), [1, 2, 2, 0], mode=mode) for mode in ("edge", "reflect", "wrap")),
+    ],
 }
 
 
@@ -133,16 +241,20 @@ def test_gradient_matches_finite_differences(operator, example):
     random = np.random.default_rng(0)
     model, arrays = single_node_model(operator, example, random)
     values = {name: Value(array.shape) for name, array in arrays.items()}
-    output = read_graph(model.graph, values)[-1]
+    output = lower(
+        read_graph(model.graph, values)[example.checked], list(values.values()), 1, training=False
+    ).output
     seed = random.normal(size=output.shape).astype(np.float32)
     gradients = backpropagate(output, constant(seed), list(values.values()))
-    results = [output, *(gradients[value] for value in values.values())]
+    results = [output, *(gradients.get(value) or zeros(value.shape) for value in values.values())]
     forward, *found = evaluate(results, {values[name]: array for name, array in arrays.items()})
 
     original = Session(model.SerializeToString())
-    np.testing.assert_allclose(forward, original.run(arrays)[-1], atol=1e-5)
+    np.testing.assert_allclose(forward, original.run(arrays)[example.checked], atol=1e-5)
     for array, gradient in zip(arrays.values(), found, strict=True):
-        expected = finite_differences(lambda: original.run(arrays)[-1].astype(float) * seed, array)
+        expected = finite_differences(
+            lambda: original.run(arrays)[example.checked].astype(float) * seed, array
+        )
         np.testing.assert_allclose(gradient, expected, atol=3e-3, rtol=3e-3)
 
 
@@ -171,7 +283,7 @@ def single_node_model(operator, example, random):
             helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, array.shape)
             for n, array in arrays.items()
         ],
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
         [numpy_helper.from_array(np.asarray(item), n) for n, item in given.items() if n not in arrays],
     )
     return helper.make_model(

@@ -1,9 +1,28 @@
 """Normalisation layers, each with its whole gradient in a few passes over the activations."""
 
+from math import prod
+
+import numpy as np
+from onnx import TensorProto
+
 from coordinator.compiler.forms.layout import by_example, by_position, for_each_example
-from coordinator.compiler.gradients.rule import column_sums, with_gradient
-from coordinator.compiler.graph import Node, ShapeError, Value, apply, expand, indicator, reshape
-from coordinator.compiler.lowering import fixed_batch_normalization
+from coordinator.compiler.gradients.rule import ANY, column_sums, with_gradient
+from coordinator.compiler.graph import (
+    ABSENT,
+    FLOAT,
+    Node,
+    ShapeError,
+    Value,
+    apply,
+    constant,
+    expand,
+    indicator,
+    integers,
+    make_node,
+    reshape,
+)
+from coordinator.compiler.lowering.layers import fixed_batch_normalization
+from coordinator.compiler.lowering.lowering import Lowering
 
 
 class BatchNorms:
@@ -16,7 +35,7 @@ class BatchNorms:
 
     def lower(self, node: Node) -> Value:
         if not self._training:
-            return fixed_batch_normalization(node)[0]
+            return fixed_batch_normalization(node)
         source, scale, bias = node.inputs[:3]
         x, (examples, channels) = by_position(source), source.shape[:2]
         shares = self._shares(examples) / x.shape[0]
@@ -66,3 +85,31 @@ def _batch_norm_gradient(upstream: Value, index: int, *saved: Value) -> Value:
         return reshape(of_scale if index == 1 else of_bias, (-1,))
     shift, slope = (reshape(apply("Gemm", shares, v), (1, -1)) for v in (of_bias, of_scale / deviation))
     return (upstream - shift - centred * slope) * gain
+
+
+def _layer_normalization(node: Node) -> Value:
+    source, scale, bias = (node.input(index) for index in range(3))
+    shape = source.shape[node.get("axis", -1) :]
+    x = reshape(source, (-1, prod(shape)))
+    attributes = {"epsilon": node.get("epsilon", 1e-5)}
+    ones = constant(np.ones(x.shape[1]), FLOAT)
+    standard, _, inverse = make_node("LayerNormalization", [x, ones], attributes, 3).outputs
+    y = with_gradient(standard, _standardizing_gradient, [x], [standard, inverse])
+    if any(value is not ABSENT and value.size != x.shape[1] for value in (scale, bias)):
+        y = reshape(y, source.shape) * scale
+        return y if bias is ABSENT else y + bias
+    if scale.constant is None or (scale.constant != 1).any():
+        y *= reshape(scale, (-1,))
+    return reshape(y if bias is ABSENT else y + reshape(bias, (-1,)), source.shape)
+
+
+def _standardizing_gradient(upstream: Value, _: int, standard: Value, inverse: Value) -> Value:
+    mean, slope = (apply("ReduceMean", v, integers([1])) for v in (upstream, upstream * standard))
+    return (upstream - mean - standard * slope) * inverse
+
+
+FORMS = {
+    "LayerNormalization": Lowering(
+        _layer_normalization, {"axis": ANY, "epsilon": ANY, "stash_type": [TensorProto.FLOAT]}
+    )
+}

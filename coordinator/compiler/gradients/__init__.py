@@ -1,7 +1,7 @@
 """The table of gradient rules, and the backward pass that applies it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from coordinator.compiler.gradients import convolution, elementwise, linear, movement, pooling, reduction
 from coordinator.compiler.gradients.rule import OWN_GRADIENT, Rule, unhandled
@@ -17,10 +17,8 @@ RULES: dict[str, Rule] = {
 
 def backpropagate(output: Value, seed: Value, weights: Sequence[Value]) -> dict[Value, Value]:
     """The gradient of each weight that affects `output`, given `seed`, the gradient of `output`."""
-    nodes, varying = nodes_in_order([output]), set(weights)
-    for node in nodes:
-        if not varying.isdisjoint(_sources(node)):
-            varying.update(value for value in node.outputs if value.dtype == FLOAT)
+    nodes = nodes_in_order([output])
+    varying = varying_values(nodes, weights)
     shares = defaultdict(list, {output: [seed]} if output in varying else {})
     for node in reversed(nodes):
         if gradients := {value: add_up(shares.pop(value)) for value in node.outputs if value in shares}:
@@ -28,6 +26,15 @@ def backpropagate(output: Value, seed: Value, weights: Sequence[Value]) -> dict[
                 assert share.shape == value.shape, f"{node.operator} gave a gradient of the wrong shape"
                 shares[value].append(share)
     return {weight: add_up(shares[weight]) for weight in weights if weight in shares}
+
+
+def varying_values(nodes: Iterable[Node], weights: Iterable[Value]) -> set[Value]:
+    """Those through which a gradient could flow to the weights."""
+    varying = set(weights)
+    for node in nodes:
+        if not varying.isdisjoint(_sources(node)):
+            varying.update(value for value in node.outputs if value.dtype == FLOAT)
+    return varying
 
 
 def reached_weights(output: Value, weights: Sequence[Value]) -> set[Value]:

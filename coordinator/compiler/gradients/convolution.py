@@ -1,16 +1,10 @@
 """Gradients of convolution, with any stride, dilation, padding and grouping."""
 
-from math import prod
-
 import numpy as np
 
 from coordinator.compiler.gradients.rule import ANY, Rule, pad
-from coordinator.compiler.gradients.window import WINDOW_ATTRIBUTES, Sizes, Window
-from coordinator.compiler.graph import Node, Shape, Value, apply, constant, integers, reshape, transpose
-
-# Unfolding nearly halves a filter gradient's time, if it copies long runs and its result isn't huge.
-_FEWEST_CHANNELS_TO_UNFOLD = 8
-_MOST_UNFOLDED_BYTES = 24 << 20
+from coordinator.compiler.gradients.window import WINDOW_ATTRIBUTES, Window
+from coordinator.compiler.graph import Node, Value, apply, integers, reshape, transpose
 
 
 def _convolution(node: Node, upstream: Value, index: int) -> Value:
@@ -18,22 +12,30 @@ def _convolution(node: Node, upstream: Value, index: int) -> Value:
     window, groups = Window.of(node, filters.shape[2:]), node.get("group", 1)
     if index == 0:
         return window.spread(upstream, filters, groups)
-    if index == 1:
-        unfolded_bytes = 4 * upstream.size // filters.shape[0] * filters.size // filters.shape[0]
-        if (
-            groups == 1
-            and source.shape[1] >= _FEWEST_CHANNELS_TO_UNFOLD
-            and unfolded_bytes <= _MOST_UNFOLDED_BYTES
-        ):
-            return _filter_gradient_by_unfolding(source, upstream, window)
-        return _filter_gradient(window.crop(source), upstream, window, groups)
-    # Two sums over contiguous memory are much quicker than one over scattered axes.
-    planes = reshape(
-        upstream, (*upstream.shape[:2], upstream.size // (upstream.shape[0] * upstream.shape[1]))
+    return (
+        _filter_gradient(window.crop(source), upstream, window, groups) if index == 1 else _of_bias(upstream)
     )
-    return apply(
-        "ReduceSum", apply("ReduceSum", planes, integers([2]), keepdims=0), integers([0]), keepdims=0
-    )
+
+
+def _transposed(node: Node, upstream: Value, index: int) -> Value:
+    """It is the gradient of a convolution, which is therefore its own."""
+    source, filters = node.inputs[:2]
+    kept = {
+        name: node.get(name) for name in ("dilations", "group", "pads", "strides") if name in node.attributes
+    }
+    back = apply("Conv", upstream, filters, **kept)
+    assert back.node
+    # With dilation, `output_padding` can add whole windows that no input reached.
+    extra, none = np.subtract(back.shape, source.shape)[2:], [0] * (source.rank - 2)
+    if index == 0:
+        return pad(back, none, (-extra).tolist())
+    return _convolution(back.node, pad(source, none, extra.tolist()), 1) if index == 1 else _of_bias(upstream)
+
+
+def _of_bias(upstream: Value) -> Value:
+    """Two sums over contiguous memory are much quicker than one over scattered axes."""
+    planes = apply("ReduceSum", reshape(upstream, (*upstream.shape[:2], -1)), integers([2]), keepdims=0)
+    return apply("ReduceSum", planes, integers([0]), keepdims=0)
 
 
 def _filter_gradient(source: Value, upstream: Value, window: Window, groups: int) -> Value:
@@ -53,33 +55,15 @@ def _filter_gradient(source: Value, upstream: Value, window: Window, groups: int
     return _swap_leading_axes(gradient)
 
 
-def _filter_gradient_by_unfolding(source: Value, upstream: Value, window: Window) -> Value:
-    """One large product with every window as a row. With channels last, unfolding copies whole runs."""
-    rows, channels, outputs = *source.shape[:2], upstream.shape[1]
-    channels_last = transpose(source, [0, *range(2, source.rank), 1])
-    padded = pad(channels_last, [*window.before.tolist(), 0], [*window.after.tolist(), 0])
-    space = padded.shape[1:-1]
-    corners = _offsets(upstream.shape[2:], window.strides, space)
-    within = _offsets(tuple(window.kernel.tolist()), window.dilations, space)
-    positions = reshape(corners, (corners.size, 1)) + reshape(within, (within.size,))
-    windows = apply("Gather", reshape(padded, (rows, prod(space), channels)), positions, axis=1)
-    gradient = apply(
-        "Gemm",
-        reshape(_swap_leading_axes(upstream), (outputs, rows * corners.size)),
-        reshape(windows, (rows * corners.size, within.size * channels)),
-    )
-    gradient = reshape(gradient, (outputs, *within.shape, channels))
-    return transpose(gradient, [0, source.rank - 1, *range(1, source.rank - 1)])
-
-
-def _offsets(counts: Shape, steps: Sizes, space: Shape) -> Value:
-    """The flat positions in `space` of a grid with these counts and steps."""
-    grid = np.meshgrid(*(np.arange(n) * step for n, step in zip(counts, steps, strict=True)), indexing="ij")
-    return constant(np.ravel_multi_index(grid, space), np.int32)
-
-
 def _swap_leading_axes(value: Value) -> Value:
     return transpose(value, [1, 0, *range(2, value.rank)])
 
 
-RULES = {"Conv": Rule(_convolution, {**WINDOW_ATTRIBUTES, "group": ANY}, inputs=3)}
+RULES = {
+    "Conv": Rule(_convolution, {**WINDOW_ATTRIBUTES, "group": ANY}, inputs=3),
+    "ConvTranspose": Rule(
+        _transposed,
+        {**WINDOW_ATTRIBUTES, "auto_pad": ["NOTSET", "VALID"], "group": ANY, "output_padding": ANY},
+        inputs=3,
+    ),
+}

@@ -1,10 +1,11 @@
 """Gradients of arithmetic and activations."""
 
 from collections.abc import Callable
+from functools import reduce
 from math import pi, sqrt
 
 from coordinator.compiler.gradients.rule import ANY, Attributes, Rule, unbroadcast
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, indicator
+from coordinator.compiler.graph import ABSENT, Node, Value, apply, cast, indicator, zeros
 
 
 def _unary(slope: Callable[[Value, Value, Node], Value], attributes: Attributes | None = None) -> Rule:
@@ -34,24 +35,39 @@ def _one_if_positive(x: Value, otherwise: Value | float) -> Value:
 
 
 def _power_slope(x: Value, _: Value, node: Node) -> Value:
-    exponent = apply("CastLike", node.inputs[1], x)
-    return exponent * apply("Pow", x, exponent - 1.0)
+    exponent = cast(node.inputs[1], x.dtype)
+    if (known := node.inputs[1].constant) is not None and known.ndim == 0 and known in (2, 3):
+        return (x if known == 2 else x * x) * float(known)
+    return exponent * apply("Pow", x, exponent - 1.0 + indicator("Equal", exponent, 0.0))
 
 
-def _clip_slope(x: Value, _: Value, node: Node) -> Value:
+def _clip_slope(_: Value, y: Value, node: Node) -> Value:
     """Zero on the bounds themselves, as for torch's ReLU6 and Hardtanh."""
     low, high = (node.input(index) for index in (1, 2))
-    above = indicator("Greater", x, float("-inf") if low is ABSENT else low)
-    return above * indicator("Less", x, float("inf") if high is ABSENT else high)
+    above = apply("Greater", y, float("-inf") if low is ABSENT else low)
+    return cast(apply("And", above, apply("Less", y, float("inf") if high is ABSENT else high)), y.dtype)
 
 
 def _hard_sigmoid_slope(_: Value, y: Value, node: Node) -> Value:
     return indicator("Greater", y, 0.0) * indicator("Less", y, 1.0) * float(node.get("alpha", 0.2))
 
 
-def _power(node: Node, upstream: Value, _: int) -> Value:
+def _power(node: Node, upstream: Value, index: int) -> Value:
     base = node.inputs[0]
-    return unbroadcast(upstream * _power_slope(base, node.output, node), base.shape)
+    if index == 0:
+        return unbroadcast(upstream * _power_slope(base, node.output, node), base.shape)
+    logarithm = apply("Log", base + indicator("Equal", base, 0.0))
+    return unbroadcast(upstream * node.output * logarithm, node.inputs[1].shape)
+
+
+def _extreme(node: Node, upstream: Value, index: int) -> Value:
+    """Ties share the gradient, as in torch.maximum."""
+    winners = [indicator("Equal", value, node.output) for value in node.inputs]
+    return unbroadcast(upstream * winners[index] / reduce(Value.__add__, winners), node.inputs[index].shape)
+
+
+def _inverse_root(value: Value) -> Value:
+    return apply("Reciprocal", apply("Sqrt", value))
 
 
 RULES = {
@@ -59,7 +75,19 @@ RULES = {
     "Sub": _broadcasting(lambda g, a, b: g, lambda g, a, b: -g),
     "Mul": _broadcasting(lambda g, a, b: g * b, lambda g, a, b: g * a),
     "Div": _broadcasting(lambda g, a, b: g / b, lambda g, a, b: -g * (a / b / b)),
-    "Pow": Rule(_power),
+    "Pow": Rule(_power, inputs=2),
+    **dict.fromkeys(["Max", "Min"], Rule(_extreme, inputs=None)),
+    **dict.fromkeys(
+        ["Ceil", "Floor", "Round", "Sign"], Rule(lambda node, upstream, _: zeros(upstream.shape))
+    ),
+    "Sin": _unary(lambda x, y, _: apply("Cos", x)),
+    "Cos": _unary(lambda x, y, _: -apply("Sin", x)),
+    "Tan": _unary(lambda x, y, _: y * y + 1.0),
+    "Asin": _unary(lambda x, y, _: _inverse_root(1.0 - x * x)),
+    "Acos": _unary(lambda x, y, _: -_inverse_root(1.0 - x * x)),
+    "Atan": _unary(lambda x, y, _: apply("Reciprocal", x * x + 1.0)),
+    "Sinh": _unary(lambda x, y, _: apply("Cosh", x)),
+    "Cosh": _unary(lambda x, y, _: apply("Sinh", x)),
     "Where": Rule(_where, inputs=3),
     "Neg": Rule(lambda node, upstream, _: -upstream),
     "Abs": _unary(lambda x, y, _: apply("Sign", x)),

@@ -1,7 +1,9 @@
 """Gradients of matrix products."""
 
+from string import ascii_letters
+
 from coordinator.compiler.gradients.rule import ANY, Rule, unbroadcast
-from coordinator.compiler.graph import Node, Value, apply, reshape, transpose
+from coordinator.compiler.graph import Node, ShapeError, Value, apply, expand, reshape, transpose
 
 
 def _gemm(node: Node, upstream: Value, index: int) -> Value:
@@ -34,7 +36,35 @@ def _matmul(node: Node, upstream: Value, index: int) -> Value:
     return reshape(share, node.inputs[index].shape)
 
 
+def _einsum(node: Node, upstream: Value, index: int) -> Value:
+    """The same sum, with the output and this input changing places."""
+    terms, result = _spelled_out(node)
+    own, source = terms.pop(index), node.inputs[index]
+    if len(set(own)) < len(own):
+        raise ShapeError("an Einsum takes a diagonal, which has no rule")
+    kept = "".join(letter for letter in own if letter in result + "".join(terms))
+    others = [value for position, value in enumerate(node.inputs) if position != index]
+    share = apply("Einsum", upstream, *others, equation=f"{','.join([result, *terms])}->{kept}")
+    share = reshape(share, [share.shape[kept.index(letter)] if letter in kept else 1 for letter in own])
+    return expand(unbroadcast(share, tuple(map(min, share.shape, source.shape))), source.shape)
+
+
+def _spelled_out(node: Node) -> tuple[list[str], str]:
+    """The letters of each input and of the output, with none left implicit."""
+    left, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    spare = [letter for letter in ascii_letters if letter not in left]
+
+    def spell(term: str, value: Value) -> str:
+        return term.replace("...", "".join(spare[: max(value.rank - len(term) + 3, 0)][::-1]))
+
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    terms = [spell(term, value) for term, value in zip(left.split(","), node.inputs, strict=True)]
+    return terms, spell(result, node.output)
+
+
 RULES = {
+    "Einsum": Rule(_einsum, {"equation": ANY}, inputs=None),
     "Gemm": Rule(_gemm, {"alpha": ANY, "beta": ANY, "transA": ANY, "transB": ANY}, inputs=3),
     "MatMul": Rule(_matmul, inputs=2),
 }

@@ -80,10 +80,9 @@ def divisors(node: Node, *, with_padding: bool) -> NDArray[np.int64]:
     for axis, (length, outputs) in enumerate(
         zip(node.inputs[0].shape[2:], node.output.shape[2:], strict=True)
     ):
-        starts = np.arange(outputs) * window.strides[axis] - window.before[axis]
-        read = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+        read = window.reads(axis, outputs)
         inside = (read >= -counted[axis]) & (read < length + counted[count + axis])
-        counts = np.multiply.outer(counts, inside.sum(axis=1))
+        counts = np.multiply.outer(counts, inside.sum(axis=0))
     return counts
 
 

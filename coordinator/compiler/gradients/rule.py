@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ Attributes = Mapping[str, Collection[object] | None]
 ANY = None
 
 OWN_GRADIENT = "_OwnGradient"
+_FEW_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,13 @@ def unbroadcast(gradient: Value, shape: Shape) -> Value:
     """Sums over the axes along which a value of `shape` was broadcast."""
     padded = (1,) * (gradient.rank - len(shape)) + shape
     axes = [axis for axis, size in enumerate(gradient.shape) if size != padded[axis]]
-    if axes:
-        gradient = apply("ReduceSum", gradient, integers(axes), keepdims=int(len(shape) == gradient.rank))
-    return reshape(gradient, shape)
+    if not axes:
+        return reshape(gradient, shape)
+    if prod(padded[: axes[-1]]) == 1 and gradient.size > _FEW_VALUES and prod(shape) > 1:
+        return reshape(column_sums(reshape(gradient, (-1, prod(shape)))), shape)
+    return reshape(
+        apply("ReduceSum", gradient, integers(axes), keepdims=int(len(shape) == gradient.rank)), shape
+    )
 
 
 def column_sums(matrix: Value) -> Value:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, concat, zeros
+from coordinator.compiler.graph import ABSENT, Node, Value, apply, concat, reshape, transpose, zeros
 
 _FEWEST_PRODUCTS_TO_JOIN = 4
 
@@ -33,10 +33,18 @@ def _joined_products(gemms: list[Node]) -> list[Value]:
     """A weight that is used at every step of a sequence gets its gradient from one product."""
     if len(gemms) < _FEWEST_PRODUCTS_TO_JOIN:
         return [gemm.output for gemm in gemms]
-    first = gemms[0]
-    left = concat([gemm.inputs[0] for gemm in gemms], 1 - first.get("transA", 0))
-    right = concat([gemm.inputs[1] for gemm in gemms], first.get("transB", 0))
-    return [apply("Gemm", left, right, **first.attributes)]
+    first, gemms = gemms[0], gemms[::-1]
+    left = _stacked([gemm.inputs[0] for gemm in gemms], flipped=not first.get("transA"))
+    right = _stacked([gemm.inputs[1] for gemm in gemms], flipped=first.get("transB", False))
+    return [apply("Gemm", left, right, transA=1, alpha=first.get("alpha", 1.0))]
+
+
+def _stacked(matrices: list[Value], *, flipped: bool) -> Value:
+    """One below another, each transposed if `flipped`."""
+    if not flipped or len({matrix.shape for matrix in matrices}) > 1:
+        return concat([transpose(matrix, [1, 0]) if flipped else matrix for matrix in matrices], 0)
+    rows, columns = matrices[0].shape
+    return reshape(transpose(reshape(concat(matrices, 0), (-1, rows, columns)), [0, 2, 1]), (-1, rows))
 
 
 def _joined_pieces(pads: list[Node], axis: int) -> list[Value]:

@@ -1,6 +1,7 @@
 """The geometry that convolution and pooling share."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +57,21 @@ class Window:
         return bool((self.kernel == self.strides).all() and (self.dilations == 1).all()) and not any(
             self.pads
         )
+
+    def reads(self, axis: int, outputs: int) -> Sizes:
+        """Where each tap of each window falls along an axis, which may be in the padding."""
+        starts = np.arange(outputs) * self.strides[axis] - self.before[axis]
+        return np.asarray(np.arange(self.kernel[axis])[:, None] * self.dilations[axis] + starts)
+
+    def table(self, node: Node) -> NDArray[np.int32]:
+        """The flat position that each tap of each window reads. Padding is one past the last."""
+        lengths = node.inputs[0].shape[2:]
+        flat, inside = np.zeros((1, 1), np.int64), np.ones((1, 1), bool)
+        for axis, length in enumerate(lengths):
+            read = self.reads(axis, node.output.shape[2 + axis])
+            flat = np.kron(flat * length, np.ones_like(read)) + np.tile(read, flat.shape)
+            inside = np.kron(inside, (read >= 0) & (read < length))
+        return np.where(inside, flat, prod(lengths)).astype(np.int32)
 
     def crop(self, source: Value) -> Value:
         """Drops the input that no window reads."""

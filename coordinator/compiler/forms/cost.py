@@ -1,0 +1,65 @@
+"""A rough model of how long a graph takes on one core. Unlike a timing, it always makes the same choice."""
+
+from collections.abc import Sequence
+from math import prod
+
+from coordinator.compiler.graph import Node, Value, nodes_in_order, permutation
+
+# In nanoseconds.
+_NODE = 1000
+_MULTIPLY_ADD = 1 / 75
+_MATRIX = 100
+_VALUE = 0.15
+_COPY = 8
+_UNFOLDED_VALUE = 0.8
+# Beyond this a value falls out of the caches, and costs memory that a small device needs.
+_LARGE_BYTES = 16 << 20
+_LANES = 16
+
+
+def cost_of(outputs: Sequence[Value]) -> float:
+    return sum(_NODE + _cost(node) for node in nodes_in_order(outputs))
+
+
+def _cost(node: Node) -> float:
+    if node.operator == "Reshape":
+        return 0
+    written = sum(value.size for value in node.outputs)
+    passes = max(written, node.inputs[0].size) * _VALUE * (1 if 4 * written < _LARGE_BYTES else 10)
+    match node.operator:
+        case "Gemm" | "MatMul":
+            return passes + _product(node)
+        case "Conv" | "ConvTranspose":
+            return passes + _convolution(node)
+        case "Gather":
+            return passes + _COPY * written / prod(node.inputs[0].shape[node.get("axis", 0) :][1:])
+        case "Transpose":
+            return passes + _transposition(node)
+        case "ScatterElements":
+            return passes + _COPY * node.inputs[2].size
+    return passes
+
+
+def _product(node: Node) -> float:
+    """The right factor is copied before it is used, and its rows are filled up to whole vectors."""
+    left, (*batch, rows, columns) = node.inputs[0], node.output.shape
+    inner = left.shape[-2 if node.get("transA") else -1]
+    copied = inner * (columns * (1 + node.get("transB", 0)) + rows * 2 * node.get("transA", 0))
+    return prod(batch) * (
+        _MATRIX + copied * _VALUE + rows * inner * -(-columns // _LANES) * _LANES * _MULTIPLY_ADD
+    )
+
+
+def _convolution(node: Node) -> float:
+    source, filters = node.inputs[:2]
+    positions = prod((node.output if node.operator == "Conv" else source).shape[2:])
+    groups = node.get("group", 1)
+    unfolded = positions * groups * prod(filters.shape[1:])
+    products = -(-positions // _LANES) * _LANES * filters.size * _MULTIPLY_ADD
+    return float(source.shape[0] * (groups * 3 * _MATRIX + unfolded * _UNFOLDED_VALUE + products))
+
+
+def _transposition(node: Node) -> float:
+    order, shape = permutation(node), node.inputs[0].shape
+    moved = max(axis for axis in range(len(order)) if order[axis] != axis)
+    return node.output.size * min(_COPY / prod(shape[moved + 1 :]), 2 * _VALUE)
