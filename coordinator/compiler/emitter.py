@@ -1,8 +1,10 @@
 """Writes values out as an ONNX model. The same graph always gives the same bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any
 
+import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
@@ -10,6 +12,7 @@ from coordinator.compiler.graph import (
     ABSENT,
     IR_VERSION,
     OPSET,
+    Node,
     Value,
     node_proto,
     nodes_in_order,
@@ -36,44 +39,71 @@ class Emitter:
 
     def emit(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> bytes:
         """Only the inputs that the outputs need are declared."""
-        graph = helper.make_graph([], "plan", [], [])
-        graph.output.extend(helper.make_value_info(name, type_proto(v)) for name, v in outputs.items())
-        offered = {value: name for name, value in inputs.items()}
-        names = {value: name for name, value in outputs.items() if value.node} | {ABSENT: ""}
-        declared: set[str] = set()
-        inline: dict[bytes, str] = {}
-
-        def name_of(value: Value) -> str:
-            if value not in names:
-                names[value] = f"v{len(names)}" if value.node else introduce(value)
-            return names[value]
-
-        def introduce(value: Value) -> str:
-            if value.constant is None or _is_large(value.constant):
-                name = offered[value] if value.constant is None else self._share(value.constant)
-                if name not in declared:
-                    declared.add(name)
-                    graph.input.append(helper.make_value_info(name, type_proto(value)))
-                return name
-            tensor = numpy_helper.from_array(value.constant)
-            if (key := tensor.SerializeToString()) not in inline:
-                tensor.name = inline[key] = f"c{len(inline)}"
-                graph.initializer.append(tensor)
-            return inline[key]
-
-        for node in nodes_in_order(outputs.values()):
-            graph.node.append(node_proto(node, [*map(name_of, node.inputs)], [*map(name_of, node.outputs)]))
-        for name, value in outputs.items():
-            if name_of(value) != name:
-                graph.node.append(helper.make_node("Identity", [name_of(value)], [name]))
+        graph = _Writer(inputs, self._share).write(outputs)
         opsets = [helper.make_opsetid("", OPSET)]
         return bytes(
             helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString()
         )
 
     def _share(self, array: NDArray[Any]) -> str:
-        self._shared.setdefault(tensor := Tensor.of(array), len(self._shared))
-        return list(numbered("constant", self._shared))[self._shared[tensor]]
+        index = self._shared.setdefault(Tensor.of(array), len(self._shared))
+        return list(numbered("constant", range(index + 1)))[-1]
+
+
+class _Writer:
+    """Writes one model. Inputs and constants go in its main graph, where a Scan's body can read them too."""
+
+    def __init__(self, inputs: Mapping[str, Value], share: Callable[[NDArray[Any]], str]) -> None:
+        self._offered, self._share = {value: name for name, value in inputs.items()}, share
+        self._main = helper.make_graph([], "plan", [], [])
+        self._declared: set[str] = set()
+        self._inline: dict[bytes, str] = {}
+        self._fresh = (f"v{number}" for number in count())
+
+    def write(self, outputs: Mapping[str, Value]) -> onnx.GraphProto:
+        self._fill(self._main, {}, outputs)
+        return self._main
+
+    def _fill(self, graph: onnx.GraphProto, given: Mapping[Value, str], outputs: Mapping[str, Value]) -> None:
+        names = {value: name for name, value in outputs.items() if value.node} | {ABSENT: "", **given}
+
+        def name_of(value: Value) -> str:
+            if value not in names:
+                names[value] = next(self._fresh) if value.node else self._introduce(value)
+            return names[value]
+
+        for node in nodes_in_order(outputs.values(), given):
+            graph.node.append(self._node(node, [*map(name_of, node.inputs)], [*map(name_of, node.outputs)]))
+        for name, value in outputs.items():
+            graph.output.append(helper.make_value_info(name, type_proto(value)))
+            if name_of(value) != name:
+                graph.node.append(helper.make_node("Identity", [name_of(value)], [name]))
+
+    def _node(self, node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
+        if not (body := node.get("_body")):
+            return node_proto(node, inputs, outputs)
+        own = {value: next(self._fresh) for value in body.inputs}
+        graph = helper.make_graph(
+            [], "step", [helper.make_value_info(own[v], type_proto(v)) for v in own], []
+        )
+        captured = dict(zip(body.captured, inputs[len(own) :], strict=True))
+        self._fill(graph, own | captured, {next(self._fresh): value for value in body.outputs})
+        proto = node_proto(node, inputs[: len(own)], outputs)
+        proto.attribute.append(helper.make_attribute("body", graph))
+        return proto
+
+    def _introduce(self, value: Value) -> str:
+        if value.constant is None or _is_large(value.constant):
+            name = self._offered[value] if value.constant is None else self._share(value.constant)
+            if name not in self._declared:
+                self._declared.add(name)
+                self._main.input.append(helper.make_value_info(name, type_proto(value)))
+            return name
+        tensor = numpy_helper.from_array(value.constant)
+        if (key := tensor.SerializeToString()) not in self._inline:
+            tensor.name = self._inline[key] = f"c{len(self._inline)}"
+            self._main.initializer.append(tensor)
+        return self._inline[key]
 
 
 def _is_large(array: NDArray[Any]) -> bool:

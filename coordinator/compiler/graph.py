@@ -4,7 +4,7 @@ There is no container. A graph is whatever its outputs reach, so unused work dro
 Asking twice for the same operation gives the same node, so repeated work drops out too.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -103,6 +103,15 @@ class Node:
         return self.attributes.get(attribute, default)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """The graph of a Scan. `captured` stand for the Scan's last inputs, which every step reads whole."""
+
+    inputs: Sequence[Value]
+    captured: Sequence[Value]
+    outputs: Sequence[Value]
+
+
 # Keyed by the identity of a node's inputs, which live at least as long as it does.
 _nodes: WeakValueDictionary[object, Node] = WeakValueDictionary()
 _small_constants: WeakValueDictionary[object, Value] = WeakValueDictionary()
@@ -165,6 +174,10 @@ def transpose(value: Value, order: Sequence[int]) -> Value:
     return apply("Transpose", value, perm=list(order))
 
 
+def swap_last_axes(value: Value) -> Value:
+    return transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
+
+
 def permutation(node: Node) -> list[int]:
     return list(node.get("perm", range(node.output.rank)[::-1]))
 
@@ -213,12 +226,12 @@ def indicator(comparison: str, left: Value | float, right: Value | float) -> Val
     return cast(apply(comparison, left, right), FLOAT)
 
 
-def nodes_in_order(outputs: Iterable[Value]) -> list[Node]:
-    """Every node that the outputs need, each after those that it reads."""
+def nodes_in_order(outputs: Iterable[Value], given: Collection[Value] = ()) -> list[Node]:
+    """Every node that the outputs need, beyond the `given` values, each after those that it reads."""
     ordered: dict[Node, None] = {}
-    stack = [value.node for value in outputs if value.node][::-1]
+    stack = [value.node for value in outputs if value.node and value not in given][::-1]
     while stack:
-        waiting = [value.node for value in stack[-1].inputs if value.node and value.node not in ordered]
+        waiting = [v.node for v in stack[-1].inputs if v.node and v.node not in ordered and v not in given]
         if waiting:
             stack.extend(reversed(waiting))
         else:

@@ -1,6 +1,7 @@
 """The trained part of a model's forward pass, at any batch size."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -53,16 +54,25 @@ class Network:
 def read_network(
     graph: onnx.GraphProto, front: Front, weights: Mapping[str, Value], rows: int, *, own_loss: bool = False
 ) -> Network:
+    if front.signature.rows or rows > 1:
+        return _with_batch_size(_trace(graph, front, weights, front.signature.rows or rows, own_loss), rows)
+    # At one row, a bare Squeeze would take the batch axis too. But not every model can be resized from two.
+    with suppress(EdgefedError):
+        return _with_batch_size(_trace(graph, front, weights, 2, own_loss), rows)
+    return _trace(graph, front, weights, rows, own_loss)
+
+
+def _trace(
+    graph: onnx.GraphProto, front: Front, weights: Mapping[str, Value], traced: int, own_loss: bool
+) -> Network:
     signature = front.signature
-    # At one row, a bare Squeeze would take the batch axis too.
-    traced = signature.rows or max(rows, 2)
     labels = [signature.targets] if signature.targets else []
     features = Value((traced, *_feature_shape(front)))
     targets = Value((traced, prod(labels[0].example_shape) if labels else 1))
     given = front.outlines(traced) | _parts(features, front.ports) | _parts(targets, labels)
     outputs = read_graph(graph, given | adapted(graph, weights), signature.outputs)
     output, prediction = (_by_rows(value, features, own_loss) for value in (outputs[0], outputs[-1]))
-    return _with_batch_size(Network(features, targets, dict(weights), output, prediction), rows)
+    return Network(features, targets, dict(weights), output, prediction)
 
 
 def _feature_shape(front: Front) -> Shape:

@@ -14,7 +14,8 @@ from coordinator.compiler.losses import Objective, attach_loss, before_activatio
 from coordinator.compiler.memory import standing_bytes, working_bytes
 from coordinator.compiler.network import Network
 from coordinator.compiler.optimizers import Optimizer, Values
-from coordinator.compiler.passes import finish, rewritten_in_place
+from coordinator.compiler.passes import finish
+from coordinator.compiler.passes.in_place import update_in_place
 from coordinator.compiler.recipe import Recipe
 from coordinator.compiler.roles import Roles
 from edge_agent.core import plan as names
@@ -72,11 +73,10 @@ class Planner:
     def plan(self) -> Plan:
         roles, recipe, whole = self._roles, self._recipe, self._pass_at(self._recipe.batch_size)
         steps = {turn: self._step(whole, group) for turn, group in self._turns().items()}
+        in_place = [] if recipe.terms.in_turns else self._in_place(steps["all"])
         step_graphs = {turn: self._emit(whole.inputs, outputs) for turn, outputs in steps.items()}
-        in_place = (
-            [] if recipe.terms.in_turns else rewritten_in_place(self._state, list(steps["all"].values()))
-        )
         working = working_bytes(list(steps["all"].values()))
+        working -= 4 * sum(self._state[index].size for index in in_place)
         slicing = self._slicing(working)
         rows = slicing.rows if slicing else recipe.batch_size
         forward_graph = self._forward(rows)
@@ -133,6 +133,13 @@ class Planner:
         members = {self._weights[name] for name in group}
         changes |= {old: new for old, new in whole.form.statistics.items() if old in members}
         return _finished({names.LOSS: whole.objective.loss} | self._next_state(changes))
+
+    def _in_place(self, step: Values) -> list[int]:
+        """Changes the step to suit. Returns the places in the state that it can then overwrite."""
+        loss, *following = step.values()
+        updates = update_in_place(self._state, [loss], following)
+        step |= numbered("next_state", (updates.get(index, value) for index, value in enumerate(following)))
+        return list(updates)
 
     def _slicing(self, working: int) -> Slicing | None:
         """Its memory counts only what is in use during a step. What sees the whole batch is never sliced."""

@@ -138,7 +138,7 @@ class Plan:
     """What the tensors that stay on the device start from."""
     optimizer_shapes: tuple[Shape, ...] = ()
     updated_in_place: tuple[int, ...] = ()
-    """The places in the state of tables of which a step rewrites a few rows, once it has read them."""
+    """The places in the state of tensors that a step may overwrite, since it has finished reading them."""
     constants: tuple[Tensor, ...] = ()
     """The large ones, such as frozen weights, which the graphs share."""
     inputs: tuple[Port, ...]

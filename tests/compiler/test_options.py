@@ -193,7 +193,7 @@ def test_a_model_that_outputs_its_own_loss(loss, labels, rows):
 class Masked(nn.Module):
     def __init__(self):
         super().__init__()
-        self.table, self.head = nn.Embedding(700, 3), nn.Linear(5, 2)
+        self.table, self.head = nn.Embedding(11000, 3), nn.Linear(5, 2)
 
     def forward(self, tokens, mask, extra):
         return self.head(torch.cat([(self.table(tokens) * mask[..., None]).sum(1), extra], 1))
@@ -213,8 +213,8 @@ def test_several_inputs_come_by_name_or_joined_and_indices_are_checked():
     )
     assert_same_weights(trainer, module)
     np.testing.assert_array_equal(trainer.predict(np.hstack(list(x.values()))), trainer.predict(x))
-    for wrong in (tokens + 699, tokens - 1, tokens + 0.5):
-        with pytest.raises(SitOut, match="'tokens', which takes whole numbers from 0 to 699"):
+    for wrong in (tokens + 10999, tokens - 1, tokens + 0.5):
+        with pytest.raises(SitOut, match="'tokens', which takes whole numbers from 0 to 10,999"):
             trainer.fit(x | {"tokens": wrong}, y, learning_rate=0.1)
 
 

@@ -10,7 +10,8 @@ from coordinator.compiler.forms.layout import by_example, stay_by_position
 from coordinator.compiler.gradients import RULES, elementwise, varying_values
 from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.graph import Node, Value, nodes_in_order, rewrite
-from coordinator.compiler.passes import merge_moves, prepare
+from coordinator.compiler.passes import prepare
+from coordinator.compiler.passes.simplifying import merge_moves
 
 # Operators that have no rule, and get their gradient from their form.
 FORMS = normalization.FORMS | recurrent.FORMS

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.compiler.forms.cost import cost_of
+from coordinator.compiler.cost import cost_of
 from coordinator.compiler.forms.layout import by_example, by_position, for_each_example, windows_of
 from coordinator.compiler.forms.winograd import MOST_POINTS, winograd
 from coordinator.compiler.gradients import backpropagate

@@ -1,13 +1,12 @@
-"""LSTM, GRU and plain recurrent layers, written out step by step.
-
-A state has a column for each example. The weights are then the left factor of each step's product, which
-the runtime reads in place, and each gate is one stretch of memory.
-"""
+"""LSTM, GRU and plain recurrent layers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
-from coordinator.compiler.gradients.rule import ANY, with_gradient
+import numpy as np
+
+from coordinator.compiler.forms.scanning import Cell, Product, as_rows, scan
+from coordinator.compiler.gradients.rule import ANY
 from coordinator.compiler.graph import (
     ABSENT,
     Node,
@@ -16,6 +15,7 @@ from coordinator.compiler.graph import (
     apply,
     concat,
     constant,
+    expand,
     indicator,
     part,
     reshape,
@@ -25,126 +25,116 @@ from coordinator.compiler.graph import (
 )
 from coordinator.compiler.lowering.lowering import Lowering
 
-LONGEST_SEQUENCE = 2000
 
-
-@dataclass(frozen=True)
 class _Direction:
-    """`inner_bias` is the part of a GRU's bias that its reset gate multiplies."""
+    """One direction of a layer, with its weights."""
 
-    node: Node
-    index: int
-    recurrence: Value
-    inner_bias: Value
+    def __init__(self, node: Node, index: int) -> None:
+        self.node, self.index = node, index
+        self.steps, self.rows, _ = node.inputs[0].shape
+        self.weights, self.recurrence = (self._own(value) for value in node.inputs[1:3])
+        width, self.size = self.recurrence.shape
+        biases = zeros((2 * width,)) if node.input(3) is ABSENT else self._own(node.input(3))
+        self.bias, self.recurrent_bias = split(biases, 0, [width, width])
 
-    @property
-    def size(self) -> int:
-        return self.recurrence.shape[1]
+    def project(self, weights: Value, bias: Value) -> Value:
+        """The inputs' share in every step's gates is one large product."""
+        gates = apply(
+            "Gemm", reshape(self.node.inputs[0], (self.steps * self.rows, -1)), weights, bias, transB=1
+        )
+        return transpose(reshape(gates, (self.steps, self.rows, -1)), [0, 2, 1])
 
-
-# From the gates' inputs at one step, and the states, to the next states.
-Cell = Callable[[_Direction, Value, list[Value]], list[Value]]
-
-
-def _lstm(layer: _Direction, gates: Value, states: list[Value]) -> list[Value]:
-    hidden, memory = states
-    gates, candidate = split(_product(layer.recurrence, hidden, gates), 0, [3 * layer.size, layer.size])
-    let_in, let_out, keep = split(apply("Sigmoid", gates), 0, [layer.size] * 3)
-    memory = keep * memory + let_in * apply("Tanh", candidate)
-    return [let_out * apply("Tanh", memory), memory]
-
-
-def _gru(layer: _Direction, gates: Value, states: list[Value]) -> list[Value]:
-    (hidden,), sizes = states, [2 * layer.size, layer.size]
-    gates, candidate = split(gates, 0, sizes)
-    for_gates, for_candidate = split(layer.recurrence, 0, sizes)
-    keep, reset = split(apply("Sigmoid", _product(for_gates, hidden, gates)), 0, [layer.size] * 2)
-    if layer.node.get("linear_before_reset"):
-        candidate += reset * _product(for_candidate, hidden, layer.inner_bias)
-    else:
-        candidate = _product(for_candidate, reset * hidden, candidate + layer.inner_bias)
-    candidate = apply("Tanh", candidate)
-    return [candidate + keep * (hidden - candidate)]
-
-
-def _plain(layer: _Direction, gates: Value, states: list[Value]) -> list[Value]:
-    activation = layer.node.get("activations", ["Tanh"] * 2)[layer.index]
-    return [apply(activation, _product(layer.recurrence, states[0], gates))]
-
-
-def _product(weights: Value, state: Value, addend: Value) -> Value:
-    """The way back uses one transposed copy of the weights for every step."""
-    result = apply("Gemm", weights, state, addend)
-    return with_gradient(result, _product_gradient, [weights, state, addend], [weights, state])
-
-
-def _product_gradient(upstream: Value, index: int, weights: Value, state: Value) -> Value:
-    if index == 0:
-        return apply("Gemm", upstream, state, transB=1)
-    return apply("Gemm", transpose(weights, [1, 0]), upstream) if index == 1 else upstream
-
-
-def _unroll(node: Node, cell: Cell) -> list[Value]:
-    if node.input(7) is not ABSENT:
-        raise ShapeError("an LSTM has peepholes, which have no rule")
-    if (steps := node.inputs[0].shape[0]) > LONGEST_SEQUENCE:
-        raise ShapeError(f"a recurrent layer has {steps:,} steps, and at most {LONGEST_SEQUENCE:,} can train")
-    runs = [_run(node, index, cell) for index in range(node.inputs[1].shape[0])]
-    return [concat(values, -3) for values in zip(*runs, strict=True)]
-
-
-def _run(node: Node, index: int, cell: Cell) -> list[Value]:
-    """One direction's outputs, and then its last states, each with an axis for the direction."""
-    steps, rows, _ = node.inputs[0].shape
-    layer, gates = _prepare(node, index)
-    states = [_first_state(node.input(5 + k), index, (layer.size, rows)) for k in range(1 + (cell is _lstm))]
-    outputs = {}
-    for step in range(steps)[:: -1 if index or node.get("direction") == "reverse" else 1]:
-        new = cell(layer, gates[step], states)
-        outputs[step] = new[0]
+    def run(self, cell: Cell, weights: list[Value], sequences: list[Value], states: int) -> list[Value]:
+        """The layer's outputs, and then its last states, each with an axis for the direction."""
+        node, going = self.node, None
         if node.input(4) is not ABSENT:
-            going = reshape(indicator("Greater", node.input(4), constant(step, "int32")), (1, rows))
-            outputs[step] *= going
-            new = [old + (value - old) * going for old, value in zip(states, new, strict=True)]
-        states = new
-    sequence = reshape(concat([outputs[step] for step in range(steps)], 0), (steps, layer.size, rows))
-    return [
-        reshape(transpose(sequence, [0, 2, 1]), (steps, 1, rows, layer.size)),
-        *(reshape(transpose(state, [1, 0]), (1, rows, layer.size)) for state in states),
-    ]
+            steps = constant(np.arange(self.steps).reshape(-1, 1, 1), np.int32)
+            going = indicator("Greater", reshape(node.input(4), (1, self.rows)), steps)
+            cell, sequences = partial(_until_the_end, cell), [*sequences, going]
+        reverse = self.index == 1 or node.get("direction") == "reverse"
+        first = [self._first_state(node.input(5 + k)) for k in range(states)]
+        results, last = (
+            scan(cell, weights, sequences, first, reverse=reverse),
+            0 if reverse else self.steps - 1,
+        )
+        return [
+            reshape(as_rows(results[0] * going if going else results[0]), (self.steps, 1, self.rows, -1)),
+            *(transpose(part(result, 0, last, last + 1), [0, 2, 1]) for result in results),
+        ]
+
+    def _first_state(self, given: Value) -> Value:
+        """Zeros are known by their content, since a file may hold them for another batch size."""
+        if given is ABSENT or (given.constant is not None and not given.constant.any()):
+            return zeros((self.size, self.rows))
+        return transpose(self._own(given), [1, 0])
+
+    def _own(self, value: Value) -> Value:
+        return reshape(part(value, 0, self.index, self.index + 1), value.shape[1:])
 
 
-def _prepare(node: Node, index: int) -> tuple[_Direction, list[Value]]:
-    """The inputs' share of every step's gates is one large product."""
-    x, (steps, rows, _) = node.inputs[0], node.inputs[0].shape
-    weights, recurrence = (_of_direction(value, index) for value in node.inputs[1:3])
-    width, size = recurrence.shape
-    biases = zeros((2 * width,)) if node.input(3) is ABSENT else _of_direction(node.input(3), index)
-    bias, second = split(biases, 0, [width, width])
-    inner = ABSENT
-    if node.operator == "GRU":
-        outer, inner = split(second, 0, [2 * size, size])
-        second, inner = concat([outer, zeros((size,))], 0), reshape(inner, (size, 1)) + zeros((size, rows))
-    gates = apply("Gemm", reshape(x, (steps * rows, -1)), weights, bias + second, transB=1)
-    gates = reshape(transpose(reshape(gates, (steps, rows, width)), [0, 2, 1]), (steps * width, rows))
-    return _Direction(node, index, recurrence, inner), split(gates, 0, [width] * steps)
+def _until_the_end(cell: Cell, product: Product, inputs: list[Value], states: list[Value]) -> list[Value]:
+    """An example's states stand still beyond its length."""
+    following = cell(product, inputs, states)
+    return [old + (new - old) * inputs[-1] for old, new in zip(states, following, strict=True)]
 
 
-def _first_state(given: Value, index: int, shape: tuple[int, int]) -> Value:
-    """Zeros are known by their content, since a file may hold them for another batch size."""
-    if given is ABSENT or (given.constant is not None and not given.constant.any()):
-        return zeros(shape)
-    return transpose(_of_direction(given, index), [1, 0])
+def _lstm(layer: _Direction) -> list[Value]:
+    if layer.node.input(7) is not ABSENT:
+        raise ShapeError("an LSTM has peepholes, which have no rule")
+
+    def cell(product: Product, _: list[Value], states: list[Value]) -> list[Value]:
+        hidden, memory = states
+        gates, candidate = split(product(0, hidden), 0, [3 * layer.size, layer.size])
+        let_in, let_out, keep = split(apply("Sigmoid", gates), 0, [layer.size] * 3)
+        memory = keep * memory + let_in * apply("Tanh", candidate)
+        return [let_out * apply("Tanh", memory), memory]
+
+    return layer.run(
+        cell, [layer.recurrence], [layer.project(layer.weights, layer.bias + layer.recurrent_bias)], 2
+    )
 
 
-def _of_direction(value: Value, index: int) -> Value:
-    return reshape(part(value, 0, index, index + 1), value.shape[1:])
+def _gru(layer: _Direction) -> list[Value]:
+    weights, recurrence, bias, recurrent_bias = (
+        split(value, 0, [2 * layer.size, layer.size])
+        for value in (layer.weights, layer.recurrence, layer.bias, layer.recurrent_bias)
+    )
+    sequences = [layer.project(weights[0], bias[0] + recurrent_bias[0])]
+    if resets_last := layer.node.get("linear_before_reset"):
+        inner_bias = expand(reshape(recurrent_bias[1], (-1, 1)), (layer.steps, layer.size, layer.rows))
+        sequences += [inner_bias, layer.project(weights[1], bias[1])]
+    else:
+        sequences += [layer.project(weights[1], bias[1] + recurrent_bias[1])]
+
+    def cell(product: Product, inputs: list[Value], states: list[Value]) -> list[Value]:
+        (hidden,) = states
+        keep, reset = split(apply("Sigmoid", product(0, hidden)), 0, [layer.size] * 2)
+        candidate = apply(
+            "Tanh", inputs[2] + reset * product(1, hidden) if resets_last else product(1, reset * hidden)
+        )
+        return [candidate + keep * (hidden - candidate)]
+
+    return layer.run(cell, recurrence, sequences, 1)
 
 
-def _layer(cell: Cell, activations: list[list[str]], **attributes: list[int] | None) -> Lowering:
-    handled = {"direction": ANY, "hidden_size": ANY, "layout": [0], **attributes}
+def _plain(layer: _Direction) -> list[Value]:
+    activation = layer.node.get("activations", ["Tanh"] * 2)[layer.index]
+    gates = layer.project(layer.weights, layer.bias + layer.recurrent_bias)
+    return layer.run(
+        lambda product, _, states: [apply(activation, product(0, states[0]))], [layer.recurrence], [gates], 1
+    )
+
+
+def _layer(
+    run: Callable[[_Direction], list[Value]], activations: list[list[str]], **more: list[int] | None
+) -> Lowering:
+    def lower(node: Node) -> list[Value]:
+        directions = [run(_Direction(node, index)) for index in range(node.inputs[1].shape[0])]
+        return [concat(values, -3) for values in zip(*directions, strict=True)]
+
     both_ways = [first + second for first in activations for second in activations]
-    return Lowering(lambda node: _unroll(node, cell), {**handled, "activations": [*activations, *both_ways]})
+    handled = {"activations": [*activations, *both_ways], "direction": ANY, "hidden_size": ANY, "layout": [0]}
+    return Lowering(lower, {**handled, **more})
 
 
 FORMS = {

@@ -17,9 +17,17 @@ RULES: dict[str, Rule] = {
 
 def backpropagate(output: Value, seed: Value, weights: Sequence[Value]) -> dict[Value, Value]:
     """The gradient of each weight that affects `output`, given `seed`, the gradient of `output`."""
-    nodes = nodes_in_order([output])
+    return backpropagate_from([(output, seed)], weights)
+
+
+def backpropagate_from(seeds: Sequence[tuple[Value, Value]], weights: Sequence[Value]) -> dict[Value, Value]:
+    """The same for several outputs, each with its seed."""
+    nodes = nodes_in_order(output for output, _ in seeds)
     varying = varying_values(nodes, weights)
-    shares = defaultdict(list, {output: [seed]} if output in varying else {})
+    shares: dict[Value, list[Value]] = defaultdict(list)
+    for output, seed in seeds:
+        if output in varying:
+            shares[output].append(seed)
     for node in reversed(nodes):
         if gradients := {value: add_up(shares.pop(value)) for value in node.outputs if value in shares}:
             for value, share in _shares(node, _upstream(node, gradients), varying):

@@ -3,7 +3,7 @@
 from string import ascii_letters
 
 from coordinator.compiler.gradients.rule import ANY, Rule, unbroadcast
-from coordinator.compiler.graph import Node, ShapeError, Value, apply, expand, reshape, transpose
+from coordinator.compiler.graph import Node, ShapeError, Value, apply, expand, reshape, swap_last_axes
 
 
 def _gemm(node: Node, upstream: Value, index: int) -> Value:
@@ -20,19 +20,15 @@ def _gemm(node: Node, upstream: Value, index: int) -> Value:
     return apply("Gemm", left, right, transA=flip_left, transB=flip_right, alpha=node.get("alpha", 1.0))
 
 
-def _swap_last_axes(value: Value) -> Value:
-    return transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
-
-
 def _matmul(node: Node, upstream: Value, index: int) -> Value:
     left, right = node.inputs
     left = reshape(left, (1, left.size)) if left.rank == 1 else left
     right = reshape(right, (right.size, 1)) if right.rank == 1 else right
     upstream = reshape(upstream, apply("MatMul", left, right).shape)
     if index == 0:
-        share = unbroadcast(apply("MatMul", upstream, _swap_last_axes(right)), left.shape)
+        share = unbroadcast(apply("MatMul", upstream, swap_last_axes(right)), left.shape)
     else:
-        share = unbroadcast(apply("MatMul", _swap_last_axes(left), upstream), right.shape)
+        share = unbroadcast(apply("MatMul", swap_last_axes(left), upstream), right.shape)
     return reshape(share, node.inputs[index].shape)
 
 

@@ -1,6 +1,6 @@
 """A rough model of how long a graph takes on one core. Unlike a timing, it always makes the same choice."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
 from coordinator.compiler.graph import Node, Value, nodes_in_order, permutation
@@ -14,11 +14,13 @@ _COPY = 8
 _UNFOLDED_VALUE = 0.8
 # Beyond this a value falls out of the caches, and costs memory that a small device needs.
 _LARGE_BYTES = 16 << 20
+_CACHED_VALUES = 1 << 18
 _LANES = 16
+_BLOCK = 128
 
 
-def cost_of(outputs: Sequence[Value]) -> float:
-    return sum(_NODE + _cost(node) for node in nodes_in_order(outputs))
+def cost_of(outputs: Sequence[Value], given: Collection[Value] = ()) -> float:
+    return sum(_NODE + _cost(node) for node in nodes_in_order(outputs, given))
 
 
 def _cost(node: Node) -> float:
@@ -44,8 +46,12 @@ def _product(node: Node) -> float:
     """The right factor is copied before it is used, and its rows are filled up to whole vectors."""
     left, (*batch, rows, columns) = node.inputs[0], node.output.shape
     inner = left.shape[-2 if node.get("transA") else -1]
-    copied = inner * (columns * (1 + node.get("transB", 0)) + rows * 2 * node.get("transA", 0))
-    return prod(batch) * (
+    copied = (
+        inner * columns * (1 + node.get("transB", 0) / 2) * (1 if inner * columns > _CACHED_VALUES else 0.3)
+    )
+    if node.get("transA"):  # It is transposed anew for each block of columns.
+        copied += inner * rows * 2 * -(-columns // _BLOCK)
+    return float(prod(batch)) * (
         _MATRIX + copied * _VALUE + rows * inner * -(-columns // _LANES) * _LANES * _MULTIPLY_ADD
     )
 
