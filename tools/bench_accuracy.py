@@ -3,6 +3,7 @@
 import io
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +20,8 @@ from coordinator.simulation.simulate import simulate
 from coordinator.submission import Submission
 from edge_agent.data import Datasets, Part
 
-MNIST_GOAL, PAPER_ROUNDS = 0.97, 87
+# For each network: the accuracy to reach, and the rounds that the paper needed.
+MNIST_GOALS = {"2nn": (0.97, 87), "cnn": (0.99, 34)}
 MOST_POINTS_APART = 2
 
 
@@ -38,17 +40,18 @@ def accuracy_by_round(submission: Submission, dealt: Path, seed: int) -> list[fl
     return [point.accuracy for point in points]
 
 
-def show_mnist(source: Path, dealt: Path, seeds: range) -> None:
+def show_mnist(source: Path, dealt: Path, seeds: range, network: str) -> None:
+    goal, paper_rounds = MNIST_GOALS[network]
     deal_mnist(source, dealt, devices=100)
-    submission, rows = example("mnist_2nn"), []
+    submission, rows = example(f"mnist_{network}"), []
     for seed in seeds:
         scores = accuracy_by_round(submission, dealt, seed)
-        first = next((number for number, score in enumerate(scores, 1) if score >= MNIST_GOAL), "never")
+        first = next((number for number, score in enumerate(scores, 1) if score >= goal), "never")
         rows.append([seed, first, f"{scores[-1]:.2%}"])
     training = submission.task.training
     show_table(
-        f"MNIST 2NN, 100 devices, {training.devices_per_round} a round. The target is round {PAPER_ROUNDS}.",
-        ["Seed", f"First round at {MNIST_GOAL:.0%}", f"Test accuracy after round {training.rounds}"],
+        f"MNIST {network.upper()}, {training.devices_per_round} of 100 devices. The paper took {paper_rounds} rounds.",
+        ["Seed", f"First round at {goal:.0%}", f"Test accuracy after round {training.rounds}"],
         rows,
     )
 
@@ -87,10 +90,11 @@ def show_heart_disease(source: Path, hospitals: Path, seeds: range) -> None:
 @click.option("--mnist", type=FOLDER, help="The folder of MNIST's four files.")
 @click.option("--heart-disease", type=FOLDER, help="The folder of UCI's four processed.*.data files.")
 @click.option("--seeds", type=click.IntRange(1), default=3, show_default=True, help="Runs of each task.")
-def main(mnist: Path | None, heart_disease: Path | None, seeds: int) -> None:
+@click.option("--network", type=click.Choice(list(MNIST_GOALS)), default="2nn", show_default=True)
+def main(mnist: Path | None, heart_disease: Path | None, seeds: int, network: str) -> None:
     if not (mnist or heart_disease):
         raise click.UsageError("Give --mnist, --heart-disease or both.")
-    for source, show in ((heart_disease, show_heart_disease), (mnist, show_mnist)):
+    for source, show in ((heart_disease, show_heart_disease), (mnist, partial(show_mnist, network=network))):
         if source:
             with TemporaryDirectory() as scratch:
                 show(source, Path(scratch), range(seeds))

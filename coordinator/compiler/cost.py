@@ -68,4 +68,4 @@ def _convolution(node: Node) -> float:
 def _transposition(node: Node) -> float:
     order, shape = permutation(node), node.inputs[0].shape
     moved = max(axis for axis in range(len(order)) if order[axis] != axis)
-    return node.output.size * min(_COPY / prod(shape[moved + 1 :]), 2 * _VALUE)
+    return float(node.output.size * min(_COPY / prod(shape[moved + 1 :]), 2 * _VALUE))

@@ -97,7 +97,8 @@ def _options(runtime: Any, threads: int, repeated: bool) -> Any:
     # Without an arena, every step of a large model gets fresh pages from the system. With one, memory only
     # comes back when the session ends.
     options.enable_cpu_mem_arena = repeated
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Waking a thread takes longer than most nodes do, so threads spin, but only during a call.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     # Otherwise the runtime guesses, and could read the bytes as a format that wasn't vetted.
     options.add_session_config_entry("session.load_model_format", "ONNX")
     return options

@@ -59,7 +59,9 @@ def test_optimisers(mlp, options):
 @pytest.mark.parametrize("options", [{}, {"momentum": 0.9, "max_gradient_norm": 0.5}], ids=str)
 def test_terms_act_as_if_they_were_in_the_loss(mlp, options):
     module, path = mlp
-    compiled = compile_model(path, loss="mse", batch_size=4, terms=LocalTerms(0.7, corrected=True), **options)
+    compiled = compile_model(
+        path, loss="mse", batch_size=4, terms=LocalTerms(pulled=True, corrected=True), **options
+    )
     anchor, correction = ({n: torch.randn_like(p) for n, p in module.named_parameters()} for _ in range(2))
     anchor["0.bias"], correction["2.bias"] = module[0].bias.detach().clone(), torch.zeros(3)
 
@@ -68,12 +70,15 @@ def test_terms_act_as_if_they_were_in_the_loss(mlp, options):
         return functional.mse_loss(module(x), y) + sum(term.sum() for term in terms)
 
     data, trainer = random_examples(compiled.plan, 22), trainer_for(compiled)
-    trainer.fit(*data, learning_rate=0.1, anchor=anchor, correction=anchor)  # None of this may linger.
+    trainer.fit(
+        *data, learning_rate=0.1, pull=2, anchor=anchor, correction=anchor
+    )  # None of this may linger.
     trainer.set_weights(compiled.weights)
     trainer.fit(
         *data,
         learning_rate=0.1,
         shuffle=False,
+        pull=0.7,
         anchor={name: value for name, value in anchor.items() if name != "0.bias"},
         correction={name: value for name, value in correction.items() if name != "2.bias"},
     )
