@@ -21,6 +21,7 @@ from edge_agent.core.protocol.messages import Decline, Dismiss, Reply, Request, 
 Result = TypeVar("Result")
 
 WATCH_SECONDS = 1.0
+FEWEST_AT_ONCE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,8 @@ class Ask:
     timeout: float
     enough: float = math.inf
     replace_leavers: bool = False
+    bytes_each: int = 0
+    """The memory that an exchange takes. Only as many devices are asked at once as the budget holds."""
 
 
 Script = Generator[Ask, None, Result]
@@ -68,6 +71,7 @@ class Round:
         """How many seconds each device took over the last thing that it answered."""
         self._asked_at: dict[str, float] = {}
         self._pending: dict[str, Peer] = {}
+        self._unasked: dict[str, Peer] = {}
         self._answers = 0
         self._bytes_up = self._bytes_down = 0
         for peer in peers:
@@ -88,7 +92,7 @@ class Round:
 
     @property
     def waiting_for(self) -> str:
-        wanted = min(self._ask.enough, self._answers + len(self._pending))
+        wanted = min(self._ask.enough, self._answers + len(self._pending) + len(self._unasked))
         return f"waiting for {self._ask.what}: {self._answers} of {wanted} (needs {self._ask.quorum})"
 
     def start(self, script: Script[None], now: float) -> None:
@@ -117,6 +121,7 @@ class Round:
             self._lose(peer)
         if now >= self._watch_at:
             self._watch(now)
+        self._ask_more(now)
         self.publisher.poll(self._pending.keys(), now)
         while not self.over and (
             not self._pending or self._answers >= self._ask.enough or now >= self._closes_at
@@ -132,8 +137,15 @@ class Round:
         self._ask, self._answers = ask, 0
         self._closes_at, self._opened, self._asked = now + ask.timeout, time.perf_counter(), 0
         self._watch_at = min(self._closes_at, now + WATCH_SECONDS)
-        for peer in self.members.values():
-            self._request(peer)
+        self._unasked = dict(self.members)
+        self._ask_more(now)
+
+    def _ask_more(self, now: float) -> None:
+        """Each device has the phase's whole timeout from when it is asked."""
+        at_once = max(FEWEST_AT_ONCE, self._switchboard.transfer_bytes // (self._ask.bytes_each or 1))
+        while self._unasked and len(self._pending) < at_once:
+            self._request(self._unasked.pop(next(iter(self._unasked))))
+            self._closes_at = now + self._ask.timeout
 
     def _request(self, peer: Peer) -> None:
         self._pending[peer.id] = peer
@@ -168,6 +180,8 @@ class Round:
             if silence >= self.cohort.reply_timeout:
                 peer.silent_since = now
                 self._lose(peer)
+            elif self._unasked and now >= self._asked_at[peer.id] + self._ask.timeout:
+                self._lose(peer)
             elif silence >= self.cohort.reply_timeout / 3:
                 self._switchboard.probe(peer, now)
         self._watch_at = min(self._closes_at, now + min(WATCH_SECONDS, self.cohort.reply_timeout / 3))
@@ -186,6 +200,7 @@ class Round:
     def _remove(self, peer: Peer, *, dismiss: bool = True) -> None:
         del self.members[peer.id]
         self._pending.pop(peer.id, None)
+        self._unasked.pop(peer.id, None)
         if dismiss:
             self._switchboard.send(peer, RoundRequest(self.ticket, Dismiss()))
         self._bytes_up += peer.session.bytes_received

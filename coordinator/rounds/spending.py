@@ -15,15 +15,13 @@ class Spending:
         self._task_id, self._delta, self._tasks = task_id, delta, tasks
         self._cap = _most_uploads(noise)
         self._uploads = tasks.spends(task_id)
+        self._most = self._cap if tasks.get(task_id).restored else max(self._uploads.values(), default=0)
+        self.exhausted = sum(uploads >= self._cap for uploads in self._uploads.values())
 
     @property
     def epsilon(self) -> float:
         """Of the device that has given the most."""
-        return epsilon_after(max(self._uploads.values(), default=0), self.noise, self._delta)
-
-    @property
-    def exhausted(self) -> int:
-        return sum(uploads >= self._cap for uploads in self._uploads.values())
+        return epsilon_after(self._most, self.noise, self._delta)
 
     def uploads(self, device: str) -> int:
         return self._uploads.get(device, 0)
@@ -35,6 +33,8 @@ class Spending:
         charged = {device: self.uploads(device) + 1 for device in devices}
         self._tasks.record_spends(self._task_id, charged)
         self._uploads |= charged
+        self._most = max([self._most, *charged.values()])
+        self.exhausted += sum(uploads == self._cap for uploads in charged.values())
 
 
 def epsilon_after(uploads: int, noise: Noise, delta: float) -> float:

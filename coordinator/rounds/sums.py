@@ -19,6 +19,9 @@ from edge_agent.core.segments import EXAMPLES, SCORES
 
 Reading = TypeVar("Reading")
 
+KEYS_BYTES = 128 * 1024
+"""Allowed for a device's keys and shares on their way."""
+
 
 def examples_in(total: Total) -> int:
     examples = float(total.decode(EXAMPLES)[0])
@@ -149,7 +152,7 @@ class Sums:
             try:
                 yield self._ask("key shares", aggregator.roster, Shares, aggregator.take_shares, quorum)
                 self._before_upload(self._round.members)
-                yield self._ask("uploads", aggregator.relay, Upload, aggregator.take_upload, quorum)
+                yield self._ask("uploads", aggregator.relay, Upload, aggregator.take_upload, quorum, layout)
                 yield self._ask(
                     "confirmations",
                     aggregator.survivors_for,
@@ -179,7 +182,7 @@ class Sums:
             self.contributors.append(device)
 
         self._before_upload(self._round.members)
-        yield self._ask("uploads", lambda _: request, Upload, take, self._quorum)
+        yield self._ask("uploads", lambda _: request, Upload, take, self._quorum, layout)
 
     def _ask(
         self,
@@ -188,6 +191,7 @@ class Sums:
         reply: type,
         take: Callable[[str, Any], None],
         quorum: int,
+        upload: Layout | None = None,
     ) -> Ask:
         return Ask(
             what=what,
@@ -195,5 +199,6 @@ class Sums:
             reply=reply,
             take=lambda peer, body: take(peer.id, body),
             quorum=quorum,
-            timeout=self._cohort.upload_timeout if reply is Upload else self._cohort.reply_timeout,
+            timeout=self._cohort.upload_timeout if upload else self._cohort.reply_timeout,
+            bytes_each=max(KEYS_BYTES, sum(ring.packed_bytes for ring in upload.rings) if upload else 0),
         )

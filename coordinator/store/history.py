@@ -1,5 +1,6 @@
 """Reads about tasks that stay small however many tasks and rounds there have been."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -56,8 +57,10 @@ class History:
         return Totals(rounds, seconds, *map(int, counts)) if rounds else Totals()
 
     def most_uploads(self, task_id: str) -> int:
-        """Under noise, of any one device."""
+        """Under noise, of any one device. After a restore, only the devices' own limit is known to hold."""
         with self._sessions() as session:
+            if session.get_one(TaskRow, task_id).restored:
+                return sys.maxsize
             return session.scalar(select(func.max(SpendRow.uploads)).where(SpendRow.task == task_id)) or 0
 
     def latest(self, table: type[ByRound], task_id: str, *, up_to: int) -> ByRound | None:

@@ -42,7 +42,7 @@ class Store:
         self.sessions = sessions = Sessions(self.engine)
         self.files = Files(sessions)
         self.devices = Devices(self.engine, sessions)
-        self.tasks = Tasks(sessions, home / "tasks")
+        self.tasks = Tasks(sessions, self.files)
         self.census = Census(sessions)
         self.history = History(sessions)
         self.queries = Queries(sessions)

@@ -1,19 +1,16 @@
-"""Tasks, their rounds and their model files.
-
-A round's checkpoint reaches the disk before its row does, so the round that a task names always has its file.
-"""
+"""Tasks, their rounds and their models. A round and its checkpoint are committed together."""
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 from sqlalchemy import case, insert, select, true, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.query_task import QueryTask
+from coordinator.store.files import Files, Missing, keep_only, put_file
 from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
 from coordinator.strategies.checkpoint import Checkpoint
 from coordinator.task import Task
@@ -21,9 +18,9 @@ from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.plan import Plan, Weights
 from edge_agent.core.records import converter
 from edge_agent.core.settings import require, suggest
-from edge_agent.host.files import write_atomically
 
 UNFINISHED = (State.RUNNING, State.PAUSED)
+_MODEL, _PLAN = "model.onnx", "plan"
 
 
 def settings_of(row: TaskRow) -> Task | QueryTask:
@@ -33,25 +30,26 @@ def settings_of(row: TaskRow) -> Task | QueryTask:
 
 
 class Tasks:
-    def __init__(self, sessions: sessionmaker[Session], folder: Path) -> None:
-        self._sessions, self._folder = sessions, folder
+    def __init__(self, sessions: sessionmaker[Session], files: Files) -> None:
+        self._sessions, self._files = sessions, files
 
     def add_training(self, task: Task, *, model: bytes, plan: Plan, weights: Weights) -> str:
-        with self._adding(task, "training") as row:
-            row.parameters = plan.parameters
-            (self._folder / row.id).mkdir(parents=True)
-            self._write_model(row.id, model, plan)
-            write_atomically(self._checkpoint_file(row.id, 0), Checkpoint([weights]).to_bytes())
-        return row.id
+        with self._sessions.begin() as session:
+            task_id = _add(session, task, "training", parameters=plan.parameters)
+            _put_model(session, task_id, model, plan)
+            put_file(session, task_id, _checkpoint_name(0), Checkpoint([weights]).to_bytes())
+        return task_id
 
     def add_query(self, task: QueryTask) -> str:
-        with self._adding(task, "query") as row:
-            return row.id
+        with self._sessions.begin() as session:
+            return _add(session, task, "query")
 
     def replace_model(self, task_id: str, task: Task, *, model: bytes, plan: Plan) -> None:
         """Once, before the first round, with the same weights."""
-        self._write_model(task_id, model, plan, standardized=True)
-        self.change(task_id, while_in=UNFINISHED, settings=asdict(task))
+        with self._sessions.begin() as session:
+            if (row := session.get_one(TaskRow, task_id)).state in UNFINISHED:
+                row.settings = asdict(task)
+                _put_model(session, task_id, model, plan)
 
     def get(self, task_id: str) -> TaskRow:
         with self._sessions() as session:
@@ -92,7 +90,6 @@ class Tasks:
 
     def commit_round(self, row: RoundRow, checkpoint: Checkpoint, *, keep_from: int) -> bool:
         """Returns False, and stores nothing, if the task has been paused or cancelled meanwhile."""
-        write_atomically(self._checkpoint_file(row.task, row.round), checkpoint.to_bytes())
         advance = (
             update(TaskRow)
             .where(TaskRow.id == row.task, TaskRow.state == State.RUNNING, TaskRow.round == row.round - 1)
@@ -101,14 +98,15 @@ class Tasks:
         with self._sessions.begin() as session:
             if committed := session.connection().execute(advance).rowcount > 0:
                 session.add(row)
-        if committed:
-            self._drop_checkpoints(row.task, before=keep_from)
-        else:
-            self._checkpoint_file(row.task, row.round).unlink()
+                kept = map(_checkpoint_name, range(min(keep_from, row.round), row.round))
+                keep_only(session, row.task, {_MODEL, _PLAN, *kept})
+                put_file(session, row.task, _checkpoint_name(row.round), checkpoint.to_bytes())
         return committed
 
     def extend(self, task: TaskRow, more: int) -> int:
         """Returns the new number of rounds."""
+        if task.kind == "training" and not self._files.names(task.id):
+            raise Missing
         state = case((TaskRow.state == State.FINISHED, State.RUNNING), else_=TaskRow.state)
         extended = self.change(
             task.id, while_in=[*UNFINISHED, State.FINISHED], rounds=TaskRow.rounds + more, state=state
@@ -149,85 +147,68 @@ class Tasks:
             return session.scalars(query.order_by(EvaluationRow.round)).all()
 
     def model(self, task_id: str) -> bytes:
-        return self._model_file(task_id, "model.onnx").read_bytes()
+        return self._files.read(task_id, _MODEL)
 
     def plan(self, task_id: str) -> Plan:
-        return Plan.from_bytes(self._model_file(task_id, "plan").read_bytes())
+        return Plan.from_bytes(self._files.read(task_id, _PLAN))
 
     def checkpoint(self, task_id: str) -> tuple[int, Checkpoint]:
         """The latest round and what it left, even while rounds go on."""
         tried = None
         while (latest := self.get(task_id).round) != tried:
-            with suppress(FileNotFoundError):
+            with suppress(Missing):
                 return latest, self._read_checkpoint(task_id, latest)
             tried = latest
-        raise EdgefedError(f"{self._checkpoint_file(task_id, latest)} is missing. Restore it from a backup.")
+        raise Missing
 
     def weights(self, task_id: str) -> tuple[int, Weights]:
         latest, checkpoint = self.checkpoint(task_id)
         return latest, checkpoint.weights
 
     def has_checkpoint(self, task_id: str, round_: int) -> bool:
-        return self._checkpoint_file(task_id, round_).exists()
+        return _checkpoint_name(round_) in self._files.names(task_id)
 
     def undo(self, task_id: str, *, sound: int, latest: int) -> Checkpoint:
         """The latest round gets the checkpoint of an earlier one, and those in between are marked."""
         checkpoint = self._read_checkpoint(task_id, sound)
-        write_atomically(self._checkpoint_file(task_id, latest), checkpoint.to_bytes())
+        since = update(RoundRow).where(RoundRow.task == task_id, RoundRow.round > sound)
         with self._sessions.begin() as session:
-            session.execute(
-                update(RoundRow).where(RoundRow.task == task_id, RoundRow.round > sound).values(undone=True)
-            )
-        self._drop_checkpoints(task_id, before=latest)
+            session.execute(since.values(undone=True))
+            keep_only(session, task_id, {_MODEL, _PLAN})
+            put_file(session, task_id, _checkpoint_name(latest), checkpoint.to_bytes())
         return checkpoint
 
-    @contextmanager
-    def _adding(self, task: Task | QueryTask, kind: str) -> Iterator[TaskRow]:
-        with self._sessions.begin() as session:
-            twin = session.scalar(
-                select(TaskRow).where(TaskRow.name == task.name, TaskRow.state.in_(UNFINISHED))
-            )
-            require(
-                twin is None,
-                f"A task named {task.name!r} hasn't finished. "
-                "Change `name`, or end it with `edgefed cancel`.",
-            )
-            row = TaskRow(
-                id=os.urandom(8).hex(),
-                name=task.name,
-                kind=kind,
-                submitted=time.time(),
-                state=State.RUNNING,
-                rounds=task.rounds,
-            )
-            row.settings = asdict(task)  # Defaults too, so that it keeps its meaning if they change.
-            yield row
-            session.add(row)
-
-    def _write_model(self, task_id: str, model: bytes, plan: Plan, *, standardized: bool = False) -> None:
-        for name, data in (("model.onnx", model), ("plan", plan.to_bytes())):
-            write_atomically(self._folder / task_id / f"{'standardized-' * standardized}{name}", data)
-
-    def _model_file(self, task_id: str, name: str) -> Path:
-        """The row decides, so a crash while a model is being replaced leaves the earlier one in force."""
-        standardized = self._folder / task_id / f"standardized-{name}"
-        return (
-            standardized
-            if standardized.exists() and self.get(task_id).settings["data"]["mean"]
-            else standardized.with_name(name)
-        )
-
-    def _checkpoint_file(self, task_id: str, round_: int) -> Path:
-        return self._folder / task_id / f"round-{round_}"
-
     def _read_checkpoint(self, task_id: str, round_: int) -> Checkpoint:
-        path = self._checkpoint_file(task_id, round_)
         try:
-            return Checkpoint.from_bytes(path.read_bytes())
+            return Checkpoint.from_bytes(self._files.read(task_id, _checkpoint_name(round_)))
         except BadMessage as error:
-            raise EdgefedError(f"{path} is damaged. Restore it from a backup.") from error
+            raise EdgefedError(f"The model of round {round_} is damaged. Restore a backup.") from error
 
-    def _drop_checkpoints(self, task_id: str, *, before: int) -> None:
-        for path in (self._folder / task_id).glob("round-*"):
-            if int(path.name.removeprefix("round-")) < before:
-                path.unlink(missing_ok=True)
+
+def _add(session: Session, task: Task | QueryTask, kind: str, *, parameters: int | None = None) -> str:
+    twin = session.scalar(select(TaskRow).where(TaskRow.name == task.name, TaskRow.state.in_(UNFINISHED)))
+    require(
+        twin is None,
+        f"A task named {task.name!r} hasn't finished. Change `name`, or end it with `edgefed cancel`.",
+    )
+    row = TaskRow(
+        id=os.urandom(8).hex(),
+        name=task.name,
+        kind=kind,
+        submitted=time.time(),
+        settings=asdict(task),  # Defaults too, so that it keeps its meaning if they change.
+        parameters=parameters,
+        state=State.RUNNING,
+        rounds=task.rounds,
+    )
+    session.add(row)
+    return row.id
+
+
+def _put_model(session: Session, task_id: str, model: bytes, plan: Plan) -> None:
+    put_file(session, task_id, _MODEL, model)
+    put_file(session, task_id, _PLAN, plan.to_bytes())
+
+
+def _checkpoint_name(round_: int) -> str:
+    return f"round-{round_}"

@@ -25,7 +25,7 @@ def tls_fleet(folder: Path, broker: str) -> Iterator[ProcessFleet]:
         option = "--listen" if broker == "embedded" else "--broker"
         edgefed(fleet, "move", option, f"mqtts://127.0.0.1:{free_port()}", "--now")
         if broker == "mosquitto":
-            brokers.enter_context(_mosquitto(edgefed(fleet, "broker-config")))
+            brokers.enter_context(running_mosquitto(edgefed(fleet, "broker-config")))
         fleet.serve()
         wait_until(fleet, "the broker", lambda: "Connected to the broker" in fleet.server.log.read_text())
         yield fleet
@@ -46,7 +46,7 @@ def wait_until(fleet: ProcessFleet, what: str, holds: Callable[[], bool]) -> Non
 
 
 @contextmanager
-def _mosquitto(config: str) -> Iterator[None]:
+def running_mosquitto(config: str | Path) -> Iterator[None]:
     program = shutil.which("mosquitto", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
     if not program:
         raise click.ClickException("Mosquitto is not installed. Install it, or give --broker embedded.")
