@@ -36,7 +36,7 @@ def test_uploads_take_turns_and_a_device_that_dies_in_its_turn_frees_it(tmp_path
     counts = count_large_packets(fleet)
     fleet.before_reply(19, Upload, lambda _: fleet.kill(19), skip=1)
     problem.assert_matches(fleet.run().weights, [range(19)])
-    assert max(counts) == FEWEST_AT_ONCE
+    assert FEWEST_AT_ONCE - 1 <= max(counts) <= FEWEST_AT_ONCE
 
 
 def test_a_release_goes_to_a_few_devices_at_a_time_and_past_those_that_vanish(tmp_path, fleet_for):

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Self
 
 import click
-from coordinator.simulation.blueprints import Blueprint
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from coordinator.fleet.invitations import make_token
 from coordinator.fleet.signatory import Signatory
 from coordinator.home import Home
+from coordinator.simulation.blueprints import Blueprint
 from coordinator.store.store import Store
 from edge_agent.core.identity.certificates import InvitationTerms, countersign, endorse
 from edge_agent.core.identity.keys import KEY_BYTES, SigningKey
