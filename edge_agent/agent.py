@@ -139,7 +139,9 @@ class Agent:
             conditions = stack.enter_context(self._conditions(ledger))
             keepsakes, personal = Keepsakes(home.tasks), Keepsakes(home.personal, kept=256)
             stack.callback(self._save, keepsakes, personal)
-            worker = stack.enter_context(Worker(self._uplink.wake))
+            worker = stack.enter_context(
+                Worker(self._uplink.wake, low_priority=self._settings.training.low_priority)
+            )
             bench = Bench(threads=self._settings.training.threads)
             workshop = Workshop(
                 home.data,

@@ -1,4 +1,4 @@
-"""The one low-priority thread that does a device's work."""
+"""The one thread that does a device's work."""
 
 import queue
 import threading
@@ -15,8 +15,8 @@ PATIENCE_SECONDS = 5
 class Worker:
     """Unlike an executor's thread, it lets the agent stop even if an application's dataset hangs."""
 
-    def __init__(self, on_done: Callable[[], None]) -> None:
-        self._on_done = on_done
+    def __init__(self, on_done: Callable[[], None], *, low_priority: bool) -> None:
+        self._on_done, self._low_priority = on_done, low_priority
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="edge-agent-work", daemon=True)
 
@@ -33,7 +33,8 @@ class Worker:
         return future
 
     def _work(self) -> None:
-        lower_priority()
+        if self._low_priority:
+            lower_priority()
         while item := self._queue.get():
             settle(*item)
             del item  # It holds the round's data.

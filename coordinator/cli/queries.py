@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from coordinator.cli.common import DURATION, PATH, Listed, labels_option, opened
-from edge_agent.core.settings import require
 from edge_agent.host.command import as_json
 
 KINDS = ("histogram", "count", "sum", "mean", "quantiles", "heavy_hitters", "distinct")
@@ -74,6 +73,7 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
     from coordinator.overview import summarise
     from coordinator.results import prepare_folder, write_results
     from coordinator.submission import query_tables, submission_from
+    from edge_agent.core.settings import require
 
     if keys["every"] and (out or as_json):
         raise click.UsageError(

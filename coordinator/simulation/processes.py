@@ -18,6 +18,9 @@ from edge_agent.core.protocol.token import Token
 from edge_agent.enrol import enroll
 from edge_agent.state.home import AgentHome
 
+FULL_PRIORITY = "[training]\nlow_priority = false\n"
+"""Someone is waiting for these agents, and a busy machine would starve them."""
+
 
 def free_port() -> int:
     with socket.socket() as listener:
@@ -88,6 +91,7 @@ class ProcessFleet:
         for home, folder in zip(homes, data_folders, strict=True):
             home.path.mkdir(parents=True)
             home.data.symlink_to(folder, target_is_directory=True)
+            home.settings_file.write_text(FULL_PRIORITY)
         try:
             enroll(
                 str(token), home=homes[0].path

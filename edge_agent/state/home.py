@@ -31,6 +31,7 @@ class Enrolment:
 @dataclass(frozen=True)
 class TrainingSettings:
     threads: int = 1
+    low_priority: bool = True
 
     def __post_init__(self) -> None:
         require(1 <= self.threads <= 256, "`threads` must be from 1 to 256.")

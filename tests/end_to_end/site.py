@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 
-from coordinator.simulation.processes import free_port
+from coordinator.simulation.processes import FULL_PRIORITY, free_port
 from edge_agent import enroll
 
 PATIENCE = 120
@@ -111,6 +111,7 @@ class Site:
         for home, folder in zip(homes, data_folders, strict=True):
             home.mkdir(parents=True)
             (home / "data").symlink_to(folder)
+            (home / "settings.toml").write_text(FULL_PRIORITY)
             enroll(token, home=home, timeout=PATIENCE)
         return homes
 

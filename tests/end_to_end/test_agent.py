@@ -28,6 +28,7 @@ def test_a_phone_unplugged_in_mid_training_stops_and_the_round_finishes_without_
     problem, phone = Regression(tmp_path, [1, 1, 1, 50_000]), Phone(tmp_path / "phone")
     homes = serving.enrol(problem.devices)
     serving.start_agents(homes[:3])
+    (homes[3] / "settings.toml").unlink()
     (agent,) = serving.start_agents(homes[3:], always=False, environment=phone.environment())
     submit = serving.start(
         "coordinator",
