@@ -38,7 +38,11 @@ def _is_hidden(character: str) -> bool:
 
 
 def label(figure: Figure) -> str:
-    text = visible(figure["label"] if figure["group"] is None else f"{figure['group']}: {figure['label']}")
+    """Each part is shortened by itself, so that a long group doesn't crowd out what tells its rows apart."""
+    return ": ".join(_shortened(visible(part)) for part in (figure["group"], figure["label"]) if part)
+
+
+def _shortened(text: str) -> str:
     return text if len(text) <= _LABEL_CELLS else f"{text[: _LABEL_CELLS - 1]}…"
 
 

@@ -1,6 +1,7 @@
 """One cell's text to a time, as people and spreadsheets write them. Day and month are never guessed."""
 
 import re
+import time
 import unicodedata
 from contextlib import suppress
 from datetime import datetime
@@ -16,16 +17,19 @@ _CLOCK = re.compile(
     r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?$"
 )
 _DAY = re.compile(r"(\d+|[a-z]+)[-/., ]+(\d+|[a-z]+)[-/., ]+(\d+)\.?")
+_UNIX = re.compile(r"\d{9,10}(\.\d+)?|\d{12,13}")
+_RUN_TOGETHER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d)?")
 _ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
 
 
 def time_readings(cell: str) -> dict[DateOrder, float]:
     """The cell's seconds since 1970, under each order of day and month that makes it a date."""
     text = " ".join(unicodedata.normalize("NFKC", cell).lower().split())
-    if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", text):  # Unix time, in seconds or milliseconds.
-        return dict.fromkeys(_ORDERS, float(text) / (1000 if float(text) >= 1e11 else 1))
+    if _UNIX.fullmatch(text):
+        with suppress(ValueError):
+            return dict.fromkeys(_ORDERS, unix_seconds(text))
     clock = _CLOCK.search(text)
-    day = _WEEKDAY.sub("", text[: clock.start()] if clock else text)
+    day = _WEEKDAY.sub("", text[: clock.start()] if clock else text).removesuffix(" at").rstrip(",")
     found = {}
     for order in _ORDERS:
         with suppress(ValueError):
@@ -33,14 +37,29 @@ def time_readings(cell: str) -> dict[DateOrder, float]:
     return found
 
 
+def unix_seconds(text: str) -> float:
+    """From seconds or milliseconds. Raises ValueError for what is more likely 14 March: 202503141530."""
+    number = float(text)
+    seconds = number / 1000 if number >= 1e11 else number
+    if not _UNIX.fullmatch(text) or (_RUN_TOGETHER.fullmatch(text) and not _is_recent(seconds)):
+        raise ValueError(text)
+    return seconds
+
+
+def _is_recent(seconds: float) -> bool:
+    return 1e9 < seconds < time.time() + 86_400
+
+
 def split_clock(cell: str) -> tuple[str, str]:
     """The day, and the time of day if a space sets it off. A log has few different ones of either."""
     space = cell.rfind(" ", 0, cell.find(":") + 1)
-    return (cell, "") if space < 0 else (cell[:space].removesuffix(" at").rstrip(","), cell[space + 1 :])
+    return (cell, "") if space < 0 else (cell[:space], cell[space + 1 :])
 
 
 def clock_seconds(text: str) -> float:
     """From midnight UTC. Raises ValueError unless all of it is a time of day."""
+    if text[-1].isdecimal() and text[2:3] == ":":  # Such as 15:30:00.123, which seldom repeats.
+        return epoch_seconds(datetime.fromisoformat(f"1970-01-01T{text}"))
     if not (clock := _CLOCK.fullmatch(f" {text.lower()}")):
         raise ValueError(text)
     return epoch_seconds(datetime.fromisoformat(f"1970-01-01{_iso_clock(clock)}"))
@@ -70,6 +89,6 @@ def _iso_clock(clock: re.Match[str] | None) -> str:
     if clock is None:
         return ""
     hour = int(clock["hour"])
-    if clock["half"]:
+    if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "p" else 0)
     return f"T{hour:02}:{clock['rest']}{clock['zone'] or ''}"

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from statistics import mode
 
 from edge_agent.core.data_spec import fold
 from edge_agent.core.errors import Reason, SitOut
@@ -36,17 +38,28 @@ class _Row:
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 
+    @property
+    def reach(self) -> int:
+        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
 
-def find_layout(start: str, *, source: str, wanted: Sequence[str], columns: Sequence[str]) -> Layout:
-    """The header is the first row to name every `wanted` column. Without one, `columns` names them."""
+
+def find_layout(
+    start: str, *, source: str, wanted: Sequence[str], columns: Sequence[str], discreet: bool = False
+) -> Layout:
+    """The header is the first row to name every `wanted` column. Without one, `columns` names them.
+
+    A `discreet` search ends at the table's first row. Otherwise whoever chooses `wanted` could learn,
+    from whether a header is found, that some row holds those values.
+    """
     splits = {delimiter: _split(start, delimiter) for delimiter in DELIMITERS}
     likeliest = sorted(DELIMITERS, key=lambda delimiter: -_regularity(splits[delimiter]))
     if not start.strip("\r\n " + DELIMITERS):
         raise SitOut(Reason.NO_ROWS, f"{source} is empty. Add rows to it.")
     folded = {fold(name) for name in wanted}
+    last_line = _first_full_line(splits) if discreet else math.inf
     for delimiter in likeliest if wanted else ():
         for row, below in pairwise([*splits[delimiter], _Row([], 0)]):
-            if folded <= set(map(fold, _names(row))):
+            if row.last_line <= last_line and folded <= set(map(fold, _names(row))):
                 return Layout(delimiter, _names(row), (below if _is_units(below) else row).last_line)
     delimiter = likeliest[0]
     if columns:
@@ -67,9 +80,19 @@ def _split(start: str, delimiter: str) -> list[_Row]:
 
 def _regularity(rows: list[_Row]) -> int:
     """2 if nearly all rows split into the same number of cells, 1 if some do, else 0."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    commonest = max(widths.values(), default=0)
+    commonest = _agreeing_rows(rows)
     return (commonest > 0) + (commonest > len(rows) / 2)
+
+
+def _agreeing_rows(rows: list[_Row]) -> int:
+    return max(Counter(len(row.cells) for row in rows if len(row.cells) > 1).values(), default=0)
+
+
+def _first_full_line(splits: dict[str, list[_Row]]) -> int:
+    """Where the table starts: at the first row that reaches as far right as most rows do."""
+    rows = max(splits.values(), key=_agreeing_rows)
+    usual = mode([row.reach for row in rows] or [0])
+    return next((row.last_line for row in rows if row.reach >= usual), 0)
 
 
 def _names(row: _Row) -> tuple[str, ...]:
@@ -109,7 +132,7 @@ def _missing_column(layout: Layout, source: str, wanted: Sequence[str]) -> SitOu
         problem = f"{source} has no header that names {wanted[0]!r}. Add one, or give `columns` in the task."
         return SitOut(Reason.MISSING_COLUMN, problem)
     present = set(map(fold, layout.names))
-    absent = [name for name in wanted if fold(name) not in present]
+    absent = [name for name in wanted if fold(name) not in present] or list(wanted)
     problem = f"{source}, line {layout.lines_above}: there is no column {' or '.join(map(repr, absent[:5]))}."
     cure = "Rename it in the file, which should be UTF-8 with commas, semicolons or tabs between cells."
     return SitOut(Reason.MISSING_COLUMN, f"{problem} {suggest(absent[0], names[:30])} {cure}")

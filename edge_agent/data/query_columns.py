@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from edge_agent.core.queries.filters import epoch_seconds
 from edge_agent.core.queries.query import DateOrder
 from edge_agent.core.queries.rows import OTHER
 from edge_agent.data.columns import ClassColumn, Column, NumberColumn
-from edge_agent.data.dates import clock_seconds, has_short_year, split_clock, time_readings
+from edge_agent.data.dates import clock_seconds, has_short_year, split_clock, time_readings, unix_seconds
 from edge_agent.data.numbers import MISSING_WORDS, is_number
 from edge_agent.data.table import Block, Table
 
@@ -62,24 +62,20 @@ class TimeColumn(Column):
     def __init__(self, table: Table, name: str, order: DateOrder | None) -> None:
         super().__init__(table, name)
         self._stated_order = order
-        self._day, self._clock = lru_cache(4096)(self.convert), lru_cache(86_400)(clock_seconds)
+        self._proven: set[DateOrder] = set()
+        self._has_relied_on_proof = False
+        self._day, self._clock = lru_cache(1 << 15)(self.convert), lru_cache(86_400)(clock_seconds)
 
     def read(self, block: Block) -> NDArray[np.float64]:
         cells = block.column(self.position)
-        with suppress(ValueError, SitOut):  # The slow way reads more forms, and names a cell that it can't.
-            # Without the dash, Unix time could pass for an ISO date.
-            times = [
-                epoch_seconds(datetime.fromisoformat(cell)) if cell[4:5] == "-" else self._convert_usual(cell)
-                for cell in cells
-            ]
-            return np.array(times, np.float64)
-        return super().read(block)
+        for quickly in (_iso_seconds, unix_seconds, self._day_and_clock):
+            with suppress(ValueError, SitOut):
+                return np.array([quickly(cell) if cell else math.nan for cell in cells], np.float64)
+        return super().read(block)  # It reads more forms, and names a cell that it can't.
 
-    def _convert_usual(self, cell: str) -> float:
-        if len(cell) == 10 and cell.isdecimal():
-            return float(cell)
+    def _day_and_clock(self, cell: str) -> float:
         day, clock = split_clock(cell)
-        return self._day(day) + (self._clock(clock) if clock else 0)
+        return self._day(day) + self._clock(clock) if clock else self._day(day)
 
     def convert(self, cell: str) -> float:
         if cell.strip().lower() in MISSING_WORDS:
@@ -91,23 +87,39 @@ class TimeColumn(Column):
             order = f" with {self._stated_order}" if found else ""
             problem = f"{cell!r:.40} is not a date{order}. Write it as 2025-03-31, or leave the cell empty."
             raise SitOut(Reason.UNREADABLE_DATA, problem)
-        if not has_short_year(cell):
-            if len(set(found.values())) == 1:
-                return next(iter(found.values()))
-            if self._proven_order:
-                return found[self._proven_order]
-        raise SitOut(
-            Reason.UNREADABLE_DATA,
-            f"{cell!r:.40} could start with its day or its month. Write dates as 2025-03-31, "
-            'or give the query date_order = "day_first" or "month_first".',
-        )
+        if has_short_year(cell):
+            raise _unclear(f"{cell!r:.40} could start with its day, its month or its year")
+        if len(set(found.values())) > 1:
+            return found[self._proven_order(cell)]
+        if len(found) == 1:
+            self._proven.update(found)
+            if self._has_relied_on_proof and len(self._proven) > 1:
+                raise _unclear(f"{cell!r:.40} has its day and month in another order than other dates")
+        return next(iter(found.values()))
 
-    @cached_property
-    def _proven_order(self) -> DateOrder | None:
-        """The whole column decides, in a pass of its own, since the proof or its contrary may come last."""
-        proven: set[DateOrder] = set()
+    def _proven_order(self, cell: str) -> DateOrder:
+        """Looks ahead only as far as the first proof. `convert` meets any contrary one in its turn."""
+        self._proven = self._proven or self._first_proof()
+        if len(self._proven) != 1:
+            raise _unclear(f"{cell!r:.40} could start with its day or its month")
+        self._has_relied_on_proof = True
+        return next(iter(self._proven))
+
+    def _first_proof(self) -> set[DateOrder]:
+        readings = lru_cache(1 << 15)(time_readings)
         for block in copy(self.table).blocks():
-            days = {split_clock(cell)[0] for cell in block.column(self.position)}
-            readings = (time_readings(day) for day in days if not has_short_year(day))
-            proven.update(order for found in readings if len(found) == 1 for order in found)
-        return proven.pop() if len(proven) == 1 else None
+            for day in dict.fromkeys(split_clock(cell)[0] for cell in block.column(self.position)):
+                if len(readings(day)) == 1 and not has_short_year(day):
+                    return set(readings(day))
+        return set()
+
+
+def _iso_seconds(cell: str) -> float:
+    if cell[4:5] != "-":  # Unix time could pass for an ISO date with no dashes.
+        raise ValueError(cell)
+    return epoch_seconds(datetime.fromisoformat(cell))
+
+
+def _unclear(problem: str) -> SitOut:
+    cure = 'Write dates as 2025-03-31, or give the query date_order = "day_first" or "month_first".'
+    return SitOut(Reason.UNREADABLE_DATA, f"{problem}. {cure}")

@@ -40,7 +40,7 @@ def _read(
     if any(column.form == "text" for column in question.columns):
         categories.extend(TOTALS)  # Among words, "total" is one more.
     try:
-        table = Table(path, wanted=wanted, columns=names, categories=categories)
+        table = Table(path, wanted=wanted, columns=names, categories=categories, discreet=question.noised)
     except SitOut as problem:
         if problem.reason is Reason.NO_ROWS:  # Sitting out would tell the coordinator so, without noise.
             return

@@ -49,7 +49,7 @@ class Table:
     """Finds the `wanted` columns on opening. `columns` names those of a file that has no header.
 
     A row that starts with "Total" is passed over, unless that is one of the `categories` expected.
-    If the file is `growing`, so is a last line that has no line end.
+    If the file is `growing`, so is a last line that has no line end. `find_layout` explains `discreet`.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Table:
         columns: Sequence[str] = (),
         categories: Sequence[object] = (),
         growing: bool = False,
+        discreet: bool = False,
     ) -> None:
         self.path = path
         self._growing = growing
@@ -67,7 +68,7 @@ class Table:
         self._totals = {word for word in TOTALS if word.lower() not in expected}
         self._at_unterminated_line = False
         self._encoding, start = _read_start(path)
-        self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns)
+        self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns, discreet=discreet)
         self._folded_names = [fold(name) for name in self.layout.names]
 
     def position(self, name: str) -> int:

@@ -48,3 +48,9 @@ def test_a_result_with_nothing_in_it_says_so(kind, rho):
     assert ("Nothing was found" if kind == "heavy_hitters" else "unknown") in render_bars(result)
     for results in ([result], [result, result]):
         assert all(not row["value"] for row in table(results)[:1])
+
+
+def test_a_long_group_leaves_room_for_its_labels():
+    result = ask(HISTOGRAM, FLEET)
+    result["figures"] = [figure | {"group": "clinic " * 9} for figure in result["figures"]]
+    assert "…: 1 to 2" in render_bars(result)

@@ -65,6 +65,8 @@ def test_filters_categories_and_groups(ask):
             "March 14th, 2025 at 3:30pm",
             "2025-03-14T15:30Z",
             "1741966200000",
+            "2025-03-14 15:30:00 UTC",
+            "14/03/2025, 16:30:00.000+01:00",
         ),
     ],
 )
@@ -79,8 +81,13 @@ def test_day_and_month_are_proven_or_stated_and_never_guessed(ask):
     assert ask(doubtful + "25/12/2025\n", **MARCH)["count"] == 20_000
     assert ask(doubtful + "12/25/2025\n", **MARCH)["count"] == 0
     assert ask(doubtful, **MARCH, date_order="day_first")["count"] == 20_000
-    for text in (doubtful, doubtful + "25/12/2025\n12/25/2025\n", "day\n25/03/14\n"):
-        with pytest.raises(SitOut, match=r"line 2.*date_order"):
+    for text, line in (
+        (doubtful, 2),
+        ("day\n25/03/14\n", 2),
+        (doubtful + "25/12/2025\n12/25/2025\n", r"\d+"),
+        ("day\n25/12/2025\n12/25/2025\n01/03/2025\n", 4),
+    ):
+        with pytest.raises(SitOut, match=rf"line {line},.*date_order"):
             ask(text, **MARCH)
 
 
@@ -99,12 +106,61 @@ def test_a_window_takes_its_start_and_not_its_end(ask):
         ("id,age\n1,40 years\n", AGES, Reason.UNREADABLE_DATA),
         ("id;age\n1;1,234\n", AGES, Reason.UNREADABLE_DATA),
         ("day\nyesterday\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n202503141530\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n2099031415\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n14.03.2025 25:30 PM\n", MARCH, Reason.UNREADABLE_DATA),
     ],
 )
 def test_a_device_sits_out_rather_than_misread(ask, text, keys, reason):
     with pytest.raises(SitOut) as raised:
         ask(text, **keys)
     assert raised.value.reason is reason
+
+
+def noised_count(folder, text, column, *where):
+    (folder / "log.csv").write_text(text)
+    query = Query(kind="count", column=column, where=where, unit="row")
+    question = Question(query=query, noised=True, asked_at=0.0, seed=b"")
+    return answer_from(folder, "log", question, os.urandom)["counts"][0] / question.kind.bound.scale
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,illness\nBo,flu\nAnn,cold\n",
+        "illness\nflu\ncold\n",
+        ",illness\n0,flu\n1,cold\n",
+        "# name,illness\nBo,flu\nAnn,cold\n",
+        "name,illness\nBo,cold;flu\nAnn,cold;gout\n",
+        "Clinic, Oslo;;\n\nname;illness;dose\nBo;flu;1,5\nAnn;cold;2,5\n",
+    ],
+)
+def test_under_noise_sitting_out_doesnt_tell_whether_a_cell_holds_a_value(tmp_path, text):
+    assert noised_count(tmp_path, text, "illness") == 2
+    for value in ("flu", "measles"):
+        with pytest.raises(SitOut) as raised:
+            noised_count(tmp_path, text, value)
+        assert raised.value.reason is Reason.MISSING_COLUMN
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows"),
+    [
+        ("city in 'Oslo, Norway', Lima", 3),
+        ('city = "Oslo, Norway"', 1),
+        ("city NOT IN (Oslo, Lima)", 3),
+        ("city in O'Fallon, Lima", 3),
+        ("city = 'O'Fallon'", 1),
+        ("city in Lima, Rome (Italy)", 3),
+        ("'time in bed' in 7, 8", 2),
+        ("time in bed > 7", 6),
+        ("time in bed = 9,5", 1),
+    ],
+)
+def test_names_and_values_may_be_quoted(ask, condition, rows):
+    text = "city;time in bed\nOslo, Norway;7\nOslo;8\nOslo;9\nOslo;9\nLima;9\nLima;9\nO'Fallon;9,5\n"
+    text += "Rome (Italy);1\n"
+    assert ask(text, kind="count", where=(condition,))["count"] == rows
 
 
 def test_an_empty_table_answers_zeros_and_an_absent_one_sits_out(ask, tmp_path):

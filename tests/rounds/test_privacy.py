@@ -201,6 +201,14 @@ def test_a_cohort_on_the_sparse_graph_sums_exactly_despite_dropouts(tmp_path, fl
     assert neighbours[0] < 30
 
 
+def test_a_real_coordinator_wont_talk_to_a_device_that_skips_the_cryptography(tmp_path, fleet_for):
+    problem = Regression(tmp_path, [5] * 4)
+    fleet = fleet_for(problem, problem.task())
+    fleet.equipment[0] = replace(fleet.equipment[0], skips_crypto=True)
+    fleet.restart(0)
+    assert [bool(device.connection.session) for device in fleet.idle(60).devices] == [False, True, True, True]
+
+
 def test_a_real_device_wont_talk_to_a_coordinator_that_skips_the_cryptography(tmp_path, fleet_for):
     problem = Regression(tmp_path, [5] * 4)
     fleet = fleet_for(problem, problem.task())

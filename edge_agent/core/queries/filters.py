@@ -19,8 +19,11 @@ Moment = NewType("Moment", str)
 """An ISO date or time. TOML's own dates become this text, so that a query can travel."""
 
 _ORDERINGS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
-_CONDITION = re.compile(r"([^<>=!]+?)(<=|>=|==|!=|<|>|=)([^<>=].*)")
-_MEMBERSHIP = re.compile(r"(.+?) (not in|in) (.+)")
+_QUOTED = r"""(?:"[^"]*"|'[^']*')"""
+_CONDITION = re.compile(rf"({_QUOTED}\s*|[^<>=!]+?)(<=|>=|==|!=|<|>|=)([^<>=].*)")
+_MEMBERSHIP = re.compile(rf"(?i)({_QUOTED}|.+?) +(not in|in) (.+)")
+_CHOICE = re.compile(rf"\s*({_QUOTED}|[^,]*?)\s*,")
+_SEVERAL = re.compile(r"(?i) or |\||\D,|,\D|,.*,")
 _MAX_CONDITION_LENGTH = 1000
 _EPOCH = datetime(1970, 1, 1)
 
@@ -51,16 +54,26 @@ def parse_filter(text: str) -> Filter:
             '"city in Oslo, Lima".'
         )
     name, operator, value = map(str.strip, match.groups())
+    name, operator = _unquoted(name), operator.lower()
     require(
-        not re.search(r"(?i)( and | or |&&|\|\|).*[<>=]", value),
+        bool(re.fullmatch(_QUOTED, value)) or not re.search(r"(?i)( and | or |&&|\|\|).*([<>=]| in )", value),
         f"`where` holds two conditions in {text!r:.60}. List them apart, and all must hold.",
     )
     if operator in _ORDERINGS:
         return Filter(Column(name, "number"), operator, _limit(value, text))
-    listed = value.strip("[]()").split(",") if operator.endswith("in") else [value]
-    choices = tuple(choice.strip().strip("'\"") for choice in listed)
+    inner = value[1:-1] if value[:1] + value[-1:] in ("()", "[]") else value
+    listed = _CHOICE.findall(f"{inner},") if operator.endswith("in") else [value]
+    require(
+        all(re.fullmatch(_QUOTED, each) or not _SEVERAL.search(each) for each in listed),
+        f'`where` seems to list values in {text!r:.60}. Write "city in Oslo, Lima", or quote a single value.',
+    )
+    choices = tuple(map(_unquoted, listed))
     require(all(choices), f"`where` has an empty value in {text!r:.60}. Write one, or remove the condition.")
     return Filter(Column(name, "category", choices), operator)
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text[:1] + text[-1:] in ("''", '""') else text
 
 
 def _limit(value: str, text: str) -> float:
