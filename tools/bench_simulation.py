@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,11 @@ from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
+import psutil
 import torch
 from benchmarking.examples import FOLDER, ROOT
 from benchmarking.flower import ENVIRONMENT
+from benchmarking.meters import cpu_seconds
 from benchmarking.problems import Problem, Rows, lenet, read_images, two_nn
 from benchmarking.tables import show_table
 
@@ -70,18 +72,22 @@ def peers(
                 launch = f"-m torch.distributed.run --nproc-per-node {cores()} --master-addr 127.0.0.1"
                 launcher = [pfl, *launch.split(), "--master-port", free_port()]
                 systems["pfl-research, a process a core"] = partial(peer, launcher, "pfl")
-                systems["pfl-research, a thread a core"] = partial(peer, [pfl], "pfl", threads=cores())
             if flower:
                 systems["Flower, a Ray actor a core"] = partial(peer, [flower], "flower")
-            timings = {name: run() for name, run in systems.items()}
-        rates = {name: cohort / _round_seconds(finished) for name, (finished, _) in timings.items()}
-        best = max((rate for name, rate in rates.items() if "edgefed" not in name), default=np.nan)
+            figures = {}
+            for name, run in systems.items():
+                figures[name] = _measure(run, cohort)
+                click.echo(
+                    f"{model}, {name}: {figures[name][0]:.0f} a second, {1000 * figures[name][1]:.1f} ms",
+                    err=True,
+                )
+        best = max((each[0] for name, each in figures.items() if "edgefed" not in name), default=np.nan)
         show_table(
             f"{model}: {cohort} devices a round, 600 images each, one epoch in batches of {MODELS[model][2]}",
-            ["System", "Devices a second", "Against the faster peer", "Test accuracy"],
+            ["System", "Devices a second", "Against the faster peer", "CPU ms a device", "Test accuracy"],
             (
-                [name, f"{rate:.0f}", f"{rate / best:.2f}x", f"{timings[name][1]:.1%}"]
-                for name, rate in rates.items()
+                [name, f"{rate:.0f}", f"{rate / best:.2f}x", f"{1000 * cpu:.1f}", f"{accuracy:.1%}"]
+                for name, (rate, cpu, accuracy) in figures.items()
             ),
         )
 
@@ -110,11 +116,13 @@ def population(fashion: Path, devices: int, rounds: int) -> None:
             devices_per_round=20,
             learning_rate=0.1,
         )
-        submission, began = prepare(problem.task, problem.model, source="the benchmark"), time.perf_counter()
+        submission, began = prepare(problem.task, problem.model, source="the benchmark"), time.process_time()
         simulate(submission, Population(devices, build), scratch, seed=0, quiet=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    row = [f"{devices:,}", len(set(built)), f"{time.perf_counter() - began:.1f}", f"{peak:.0f}"]
-    show_table(f"{rounds} rounds", ["Population", "Devices built", "Seconds", "Peak MiB, with torch"], [row])
+    row = [f"{devices:,}", len(set(built)), f"{time.process_time() - began:.1f}", f"{peak:.0f}"]
+    show_table(
+        f"{rounds} rounds", ["Population", "Devices built", "CPU seconds", "Peak MiB, with torch"], [row]
+    )
 
 
 @main.command()
@@ -171,7 +179,7 @@ def _ours(problem: Problem, **tables: object) -> Timing:
         return finished, problem.run(0, skip_crypto=False, **tables).accuracy
 
 
-def _peer(folder: Path, launcher: list[object], name: str, *, threads: int = 1) -> Timing:
+def _peer(folder: Path, launcher: list[object], name: str) -> Timing:
     # Without this file, Ray asks cloud metadata addresses where it runs, even with usage reports off.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     loopback = {
@@ -179,7 +187,7 @@ def _peer(folder: Path, launcher: list[object], name: str, *, threads: int = 1) 
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    own = {"HOME": str(folder), "OMP_NUM_THREADS": str(threads), "PYTHONPATH": str(PEER.parent)}
+    own = {"HOME": str(folder), "PYTHONPATH": str(PEER.parent)}
     done = subprocess.run(
         [*map(str, launcher), PEER, name, folder],
         env=os.environ | ENVIRONMENT | loopback | own,
@@ -191,6 +199,27 @@ def _peer(folder: Path, launcher: list[object], name: str, *, threads: int = 1) 
     outcome = json.loads(path.read_text())
     path.unlink()
     return outcome["finished"], outcome["accuracy"]
+
+
+def _measure(run: Callable[[], Timing], cohort: int) -> tuple[float, float, float]:
+    """Devices a second, CPU seconds of all processes for each, and accuracy."""
+    samples, over, own = [], threading.Event(), psutil.Process()
+
+    def sample() -> None:
+        while not over.wait(0.1):
+            with suppress(psutil.Error, OSError):
+                used = cpu_seconds(each.pid for each in [own, *own.children(recursive=True)])
+                samples.append((time.time(), used - time.thread_time()))
+
+    (sampler := threading.Thread(target=sample)).start()
+    try:
+        finished, accuracy = run()
+    finally:
+        over.set()
+        sampler.join()
+    times, used = np.array([each for each in samples if finished[WARM_UP - 1] <= each[0] <= finished[-1]]).T
+    rounds = np.interp(times, finished, range(len(finished)))
+    return cohort / _round_seconds(finished), np.ptp(used) / np.ptp(rounds) / cohort, accuracy
 
 
 def _round_seconds(finished: list[float]) -> float:

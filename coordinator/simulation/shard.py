@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from coordinator.simulation.blueprints import Cast
 from coordinator.simulation.cloakroom import Cloakroom
 from coordinator.simulation.simulated_device import SimulatedDevice
@@ -20,6 +22,8 @@ from edge_agent.transport.memory import LocalCrowd
 MOST_REPORTS = 20
 GC_THRESHOLD = 50_000
 """At Python's 700, an eighth of a large simulation goes on looking through devices that stay."""
+HEAP_KEPT_BYTES = 31 << 20
+"""Once glibc has freed a block this large, it stops handing each round's memory back to be faulted in anew."""
 
 
 class Order(NamedTuple):
@@ -48,6 +52,7 @@ class Shard:
         self._crowd = LocalCrowd(self._devices)
         self._usual_thresholds = gc.get_threshold()
         gc.set_threshold(GC_THRESHOLD)
+        np.empty(HEAP_KEPT_BYTES, np.uint8)
 
     def close(self) -> None:
         gc.set_threshold(*self._usual_thresholds)
