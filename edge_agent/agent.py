@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -167,7 +168,7 @@ class Agent:
         for _ in self._uplink.drive(device, pause_every=REST_AFTER_SECONDS):
             if device.rounds_joined == rounds_before and device.idle:
                 workshop.bench.clear()
-                device.downloads = {}
+                device.drop_downloads(time.monotonic())
                 self._save(workshop.keepsakes, workshop.personal)
                 self._uplink.stopping |= until_rest and "onnxruntime" in sys.modules
             elif workshop.personal.changed:

@@ -36,7 +36,9 @@ class Uplink:
         route = Route.for_device(Topics(self._home.enrolment().trust.fleet), device.id)
         access, pause_at = self._candidates[0], time.monotonic() + pause_every
         while not self.stopping:
-            with MqttTransport(access, route, self._home.credential()) as self._transport:
+            with MqttTransport(
+                access, route, self._home.credential(), spread=lambda: device.spread
+            ) as self._transport:
                 try:
                     while self._stay(self._transport, access, device, pause_every):
                         if time.monotonic() >= pause_at:

@@ -8,14 +8,17 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Self
 
+from amqtt.adapters import StreamReaderAdapter
 from amqtt.broker import Broker
 from amqtt.contexts import Action
 from amqtt.errors import BrokerError
 
-from edge_agent.core.errors import EdgefedError
+from coordinator.fleet.broker_limits import LimitedReader, LossyWriter
+from edge_agent.core.errors import EdgefedError, OverLimit
 from edge_agent.core.protocol.directions import Credential
-from edge_agent.core.protocol.topics import Topics
+from edge_agent.core.protocol.topics import COORDINATOR, Topics
 from edge_agent.transport.broker_url import BrokerUrl
+from edge_agent.transport.mqtt import MAX_WAITING_PACKETS
 from edge_agent.transport.tls import load_credential
 
 
@@ -72,6 +75,15 @@ class EmbeddedBroker:
         self._thread.join()
 
 
+def _user(tls: Any) -> str:
+    return str(dict(part[0] for part in tls.getpeercert()["subject"])["commonName"])
+
+
+def _is_device(tls: Any) -> bool:
+    """Without TLS, which is for loopback alone, no client can be told from the coordinator."""
+    return tls is not None and _user(tls) != COORDINATOR
+
+
 class _Payload(bytes):
     """amqtt formats every payload for a debug line, even with logging off, which is most of its work."""
 
@@ -94,10 +106,21 @@ class _Amqtt(Broker):  # type: ignore[misc]
     def _create_ssl_context(self, listener: Any) -> ssl.SSLContext:
         return self._owner.tls
 
+    async def stream_connected(self, reader: Any, writer: Any, listener_name: str) -> None:
+        lossy = LossyWriter(writer, is_device=_is_device(writer.get_extra_info("ssl_object")))
+        await self._client_connected(listener_name, StreamReaderAdapter(reader), lossy)
+
+    async def _client_connected(self, listener_name: str, reader: Any, writer: Any) -> None:
+        limited = LimitedReader(reader, is_device=_is_device(writer.get_ssl_info()))
+        with suppress(OverLimit):
+            await super()._client_connected(listener_name, limited, writer)
+        with suppress(OSError):
+            await writer.close()
+
     async def _authenticate(self, session: Any, _: Any) -> bool:
         if not self._owner.listen.uses_tls:
             return True
-        session.username = dict(part[0] for part in session.ssl_object.getpeercert()["subject"])["commonName"]
+        session.username = _user(session.ssl_object)
         return session.username not in self._owner.revoked
 
     async def _topic_filtering(self, session: Any, topic: str, action: Any) -> bool:
@@ -110,7 +133,8 @@ class _Amqtt(Broker):  # type: ignore[misc]
     async def _broadcast_message(
         self, session: Any, topic: Any, data: Any, force_qos: int | None = None
     ) -> None:
-        if await self._topic_filtering(session, topic, Action.PUBLISH):
+        has_room = self._broadcast_queue.qsize() < MAX_WAITING_PACKETS
+        if has_room and await self._topic_filtering(session, topic, Action.PUBLISH):
             await super()._broadcast_message(session, topic, _Payload(data or b""), force_qos)
 
     async def retain_message(self, *_: Any) -> None:

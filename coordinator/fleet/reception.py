@@ -1,5 +1,8 @@
 """Answers the packets that come outside a session: it enrols devices, and offers them sessions."""
 
+import math
+
+from coordinator.fleet.door import Door
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.store.devices import Devices
@@ -7,21 +10,25 @@ from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.identity.certificates import Certificate, countersign
 from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey
 from edge_agent.core.protocol.handshake import (
+    MAX_HANDSHAKE_BYTES,
+    MAX_HANDSHAKE_ITEMS,
     PROTOCOL_VERSION,
     Admitted,
     Hello,
     Join,
     Opening,
-    Packet,
     Refused,
     Welcome,
+    decode_packet,
 )
 from edge_agent.core.protocol.messages import CheckIn
-from edge_agent.core.protocol.session import Session
+from edge_agent.core.protocol.session import HEARTBEAT_SECONDS, Session
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.records import peek, unpack
 
-MAX_HANDSHAKE_BYTES = 16_384
+RETURNS_PER_SECOND = 200
+"""After an outage. Each costs the broker a TLS handshake, and the coordinator a session."""
+RECOUNT_SECONDS = 60
 REVOKED = (
     "This device has been revoked. To join again, run `edge-agent enroll --new-identity` with a new token."
 )
@@ -32,18 +39,20 @@ class Reception:
         self.offers: dict[str, Peer] = {}
         """Sessions that haven't been used yet. One may come of a replayed Hello, so it displaces nothing."""
         self._signatory, self._devices, self._entropy = signatory, devices, entropy
+        self.door = Door()
+        self._spread, self._counted_at = 1, -math.inf
 
     def answer(self, address: str, data: bytes, now: float) -> Admitted | Welcome | Refused:
         if len(data) > MAX_HANDSHAKE_BYTES:
             raise BadMessage("an oversized handshake")
-        opening = peek(data, Opening)
+        opening = peek(data, Opening, most_items=MAX_HANDSHAKE_ITEMS)
         if opening.protocol != PROTOCOL_VERSION:
             older = "the agent" if opening.protocol < PROTOCOL_VERSION else "the coordinator"
             versions = (
                 f"This agent speaks protocol {opening.protocol} and the coordinator {PROTOCOL_VERSION}."
             )
             return Refused(opening.nonce, f"{versions} Upgrade {older}.")
-        match unpack(data, Packet):
+        match decode_packet(data):
             case Join(application=application) as join if (
                 address == f"{application.invitation.id}/{application.device}"
             ):
@@ -81,12 +90,20 @@ class Reception:
             hello.verify(certificate.application.identity, self._signatory.trust.fleet, device)
         if row.revoked:
             return Refused(hello.nonce, REVOKED)
+        if reason := self.door.reason_to_refuse(device, now):
+            return Refused(hello.nonce, reason)
         key = AgreementKey(self._entropy(KEY_BYTES))
         welcome, session = (
-            Welcome(hello.nonce, key.public),
+            Welcome(hello.nonce, key.public, self._spread_at(now)),
             Session(key, hello.nonce, role="coordinator", now=now),
         )
         self.offers[device] = Peer(
             device, certificate, frozenset(row.labels), welcome, session, CheckIn("", "")
         )
         return welcome
+
+    def _spread_at(self, now: float) -> int:
+        if now >= self._counted_at + RECOUNT_SECONDS:
+            seconds = math.ceil(self._devices.count_with(()) / RETURNS_PER_SECOND)
+            self._spread, self._counted_at = min(seconds, HEARTBEAT_SECONDS), now
+        return self._spread

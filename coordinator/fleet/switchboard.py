@@ -11,7 +11,7 @@ from coordinator.fleet.register import Register
 from coordinator.fleet.signatory import Signatory
 from coordinator.fleet.transfers import TRANSFER_BYTES, Downloads
 from coordinator.store.devices import Devices
-from edge_agent.core.errors import BadMessage
+from edge_agent.core.errors import BadMessage, OverLimit
 from edge_agent.core.protocol.handshake import (
     COPIED,
     Admitted,
@@ -71,7 +71,8 @@ class Switchboard:
                 raise BadMessage("a topic that is no device's")
             if (session := session_id(packet)) is not None:
                 return self._on_frame(address, session, packet, now)
-            self._answer(address, self._reception.answer(address, packet, now))
+            if self._reception.door.answers(address, "handshake", now):
+                self._answer(address, self._reception.answer(address, packet, now))
         except BadMessage as error:
             log.debug("Ignored %s", error)
         return []
@@ -142,9 +143,14 @@ class Switchboard:
     def _on_frame(self, device: str, session: bytes, packet: bytes, now: float) -> list[tuple[Peer, Message]]:
         known = (self.peers.get(device), self._reception.offers.get(device))
         if not (peer := next((peer for peer in known if peer and peer.session.id == session), None)):
-            self._answer(device, Forgotten(session))
+            if self._reception.door.answers(device, "stray frame", now):
+                self._answer(device, Forgotten(session))
             return []
-        messages = peer.session.receive(packet, now)
+        try:
+            messages = peer.session.receive(packet, now)
+        except OverLimit as excess:
+            self.hang_up(peer, reason=self._reception.door.shut_out(device, excess, now))
+            return []
         self._active[peer] = None
         if messages and peer is not self.peers.get(device):
             self._adopt(peer, messages[0])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from coordinator.fleet.peer import Peer
 from edge_agent.core.errors import BadMessage
 from edge_agent.core.protocol.blobs import Piece
+from edge_agent.core.protocol.chunks import CHUNK_BYTES
 
 TRANSFER_BYTES = 32 * 2**20
 
@@ -26,16 +27,23 @@ class Downloads:
 
     def due(self, now: float) -> Iterator[tuple[Peer, Piece]]:
         self._in_flight = {
-            peer: size
+            peer: min(size, peer.session.stream.undelivered * CHUNK_BYTES)
             for peer, size in self._in_flight.items()
             if peer.session.stream.probing and not (peer.gone or peer.unresponsive(now))
         }
         room = self._budget - sum(self._in_flight.values())
-        while room > 0 and (waiting := self._urgent or self._patient):
-            peer, _ = first = next(iter(waiting))
-            read = waiting.pop(first)
+        while room > 0 and (request := _take_next(self._urgent) or _take_next(self._patient)):
+            peer, read = request
             with suppress(BadMessage):
                 if not peer.gone and (piece := read()):
                     self._in_flight[peer] = self._in_flight.get(peer, 0) + len(piece.data)
                     room -= len(piece.data)
                     yield peer, piece
+
+
+def _take_next(waiting: dict[tuple[Peer, bytes], Reader]) -> tuple[Peer, Reader] | None:
+    """A device that asks for more than it takes has to wait, or it could use up the budget."""
+    for peer, digest in waiting:
+        if peer.gone or not peer.session.stream.backlogged:
+            return peer, waiting.pop((peer, digest))
+    return None

@@ -7,7 +7,7 @@ from functools import partial
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
 from edge_agent.core.errors import BadMessage
-from edge_agent.core.protocol.blobs import Fetch, Parcel, Piece
+from edge_agent.core.protocol.blobs import PIECE_BYTES, Fetch, Parcel, Piece
 from edge_agent.core.protocol.messages import Terms
 
 GATHER_SECONDS = 0.3
@@ -35,7 +35,7 @@ class Publisher:
         if not 0 <= fetch.offset < self._parcels[fetch.digest].blob.size:
             raise BadMessage("a request beyond the end of a download")
         self._listening.add(peer.id)
-        if not (fetch.shared and fetch.digest in self._publications):
+        if not (fetch.shared and fetch.digest in self._publications) or fetch.offset % PIECE_BYTES:
             self._switchboard.downloads.ask(peer, fetch.digest, read, urgent=True)
         elif fetch in self._published:
             self._point(peer, fetch)

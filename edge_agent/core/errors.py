@@ -11,6 +11,10 @@ class BadMessage(EdgefedError):
     """Bytes from outside that are malformed, forged or out of turn."""
 
 
+class OverLimit(BadMessage):
+    """More than a stated limit allows, from a sender that has proved who it is."""
+
+
 class BadSum(EdgefedError):
     """A total that wrapped around its ring or holds rubbish. It must be discarded."""
 

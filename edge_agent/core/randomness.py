@@ -49,3 +49,8 @@ def random_integer(entropy: Entropy) -> int:
 def jittered(seconds: float, entropy: Entropy) -> float:
     """Between half and all of `seconds`, so that devices that lost contact together return apart."""
     return seconds * (0.5 + random_integer(entropy) / 2**65)
+
+
+def spread_over(seconds: float, entropy: Entropy) -> float:
+    """From half a second to `seconds`, evenly."""
+    return 0.5 + (seconds - 0.5) * random_integer(entropy) / 2**64

@@ -1,6 +1,6 @@
 """Dataclasses to bytes and back, with every type checked on the way in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, TypeVar, overload
@@ -12,6 +12,9 @@ from cattrs.strategies import configure_tagged_union
 from edge_agent.core.errors import BadMessage, EdgefedError
 
 Record = TypeVar("Record")
+
+MAX_ITEMS = 1 << 20
+"""In all of a record's lists and maps. A byte can stand for an item that takes 60 in memory."""
 
 _PRIMITIVES = {bool: "true or false", bytes: "bytes", float: "a number", int: "a whole number", str: "text"}
 
@@ -53,23 +56,37 @@ def pack(record: object, kind: Any = None) -> bytes:
 
 
 @overload
-def unpack(data: bytes, kind: type[Record]) -> Record: ...
+def unpack(data: bytes, kind: type[Record], *, most_items: int = ...) -> Record: ...
 @overload
-def unpack(data: bytes, kind: UnionType) -> Any: ...
-def unpack(data: bytes, kind: Any) -> Any:
+def unpack(data: bytes, kind: UnionType, *, most_items: int = ...) -> Any: ...
+def unpack(data: bytes, kind: Any, *, most_items: int = MAX_ITEMS) -> Any:
     try:
-        return converter.structure(msgpack.unpackb(data), kind)
+        return converter.structure(_parse(data, most_items), kind)
     except Exception as error:  # Arbitrary bytes can fail in many ways, which all mean the same.
         raise BadMessage(f"malformed data: {error!r:.200}") from error
 
 
-def peek(data: bytes, kind: type[Record]) -> Record:
+def peek(data: bytes, kind: type[Record], *, most_items: int) -> Record:
     """Reads the fields that `kind` has from a record that may have more."""
     try:
-        whole = msgpack.unpackb(data)
+        whole = _parse(data, most_items)
         return converter.structure({name: whole[name] for name in kind.__annotations__}, kind)
     except Exception as error:
         raise BadMessage(f"malformed data: {error!r:.200}") from error
+
+
+def _parse(data: bytes, most_items: int) -> Any:
+    longest, left = min(most_items, len(data)), most_items
+
+    def counted(items: Sized) -> Sized:
+        nonlocal left
+        if (left := left - len(items)) < 0:
+            raise ValueError(f"over {most_items:,} items")
+        return items
+
+    return msgpack.unpackb(
+        data, list_hook=counted, object_hook=counted, max_array_len=longest, max_map_len=longest
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import logging
 
-from edge_agent.core.errors import BadMessage
+from edge_agent.core.errors import BadMessage, OverLimit
 from edge_agent.core.identity.certificates import Trust
 from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, SigningKey
 from edge_agent.core.protocol.handshake import (
@@ -13,12 +13,12 @@ from edge_agent.core.protocol.handshake import (
     Refused,
     Started,
     Welcome,
+    decode_packet,
     encode_packet,
 )
 from edge_agent.core.protocol.messages import Message
 from edge_agent.core.protocol.session import HEARTBEAT_SECONDS, SESSION_TIMEOUT, Session, session_id
-from edge_agent.core.randomness import Entropy, jittered
-from edge_agent.core.records import unpack
+from edge_agent.core.randomness import Entropy, jittered, spread_over
 from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class Connection:
         self.session: Session | None = None
         self.refusal: str | None = None
         """Why the coordinator turned this device away, if it did."""
+        self.spread = 1
         self._identity, self._trust, self._entropy = identity, trust, entropy
         self._hinted_at = -LAST_RETRY
         self.reset(0)
@@ -66,9 +67,12 @@ class Connection:
     def receive(self, packet: bytes, now: float) -> list[Message]:
         try:
             if (wanted := session_id(packet)) is None:
-                self._on_handshake(unpack(packet, Packet), now)
+                self._on_handshake(decode_packet(packet), now)
             elif self.session and self.session.id == wanted:
                 return self.session.receive(packet, now)
+        except OverLimit as excess:
+            log.warning("The coordinator sent %s.", excess)
+            self.reset(now + jittered(LAST_RETRY, self._entropy))
         except BadMessage as error:
             log.debug("Ignored %s", error)
         return []
@@ -99,6 +103,7 @@ class Connection:
                 if self._signs:
                     packet.verify(*signer)
                 self.session, self.refusal = Session(self._key, packet.key, role="device", now=now), None
+                self.spread = max(packet.spread, 1)
             case Refused(answers=self._key.public):
                 packet.verify(*signer)
                 self.reset(now + jittered(LAST_RETRY, self._entropy))
@@ -108,7 +113,7 @@ class Connection:
                 self.reset(now)
             case Started() if now > self._hinted_at + 5:
                 self._hinted_at = now
-                self.get_in_touch(now + jittered(1, self._entropy))
+                self.get_in_touch(now + spread_over(self.spread, self._entropy))
 
 
 class Knock(Endpoint):

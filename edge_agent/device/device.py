@@ -64,6 +64,16 @@ class Device:
     def channels(self) -> frozenset[str]:
         return self.round.fetcher.channels if self.round else frozenset()
 
+    @property
+    def spread(self) -> float:
+        """Over how many seconds to return after an outage. A round can't wait long, and has few devices."""
+        return 1 if self.round else self.connection.spread
+
+    def drop_downloads(self, now: float) -> None:
+        """Gives their memory back, except during an outage: the same round may follow it."""
+        if self.connection.in_touch(now):
+            self.downloads = {}
+
     def connected(self, now: float) -> None:
         self.connection.get_in_touch(now)
 
@@ -71,7 +81,7 @@ class Device:
         session = self.connection.session
         if packet.startswith(PUBLICATION_MARK):
             if self.round:
-                self.round.fetcher.take_published(packet)
+                self.round.fetcher.take_published(packet, now)
             return
         if session and not self.round:
             self._traffic_before = (session.bytes_sent, session.bytes_received)

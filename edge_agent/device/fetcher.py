@@ -32,10 +32,11 @@ class Fetcher:
         for blob in self._incomplete():
             self._ask(blob, shared=True)
 
-    def take_published(self, packet: bytes) -> None:
+    def take_published(self, packet: bytes, now: float) -> None:
         for publication in self._publications:
             if piece := publication.open(packet):
                 self._session.bytes_received += len(packet)
+                self._session.stream.hear(now)
                 self.downloads[publication.blob].add(piece)
 
     def take_piece(self, piece: Piece) -> None:

@@ -9,13 +9,12 @@ from edge_agent.core.protocol.handshake import (
     PROTOCOL_VERSION,
     Admitted,
     Join,
-    Packet,
     Refused,
+    decode_packet,
     encode_packet,
 )
 from edge_agent.core.protocol.token import Token
 from edge_agent.core.randomness import Entropy
-from edge_agent.core.records import unpack
 from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Applicant(Endpoint):
 
     def receive(self, address: str, packet: bytes, now: float) -> None:
         try:
-            match answer := unpack(packet, Packet):
+            match answer := decode_packet(packet):
                 case Admitted(answers=self._join.nonce):
                     answer.verify(*self._signer)
                     self.certificate = Certificate(self._join.application, answer.coordinator_signature)

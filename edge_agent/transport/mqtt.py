@@ -11,6 +11,7 @@ import queue
 import socket
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.core.protocol.directions import BrokerAccess, Credential
 from edge_agent.core.protocol.topics import EVERYONE, Topics
-from edge_agent.core.randomness import jittered
+from edge_agent.core.randomness import jittered, spread_over
 from edge_agent.transport.broker_url import BrokerUrl
 from edge_agent.transport.diagnosis import explain_failure, explain_hang_up, explain_refusal
 from edge_agent.transport.endpoint import Addressed, Endpoint
@@ -35,6 +36,9 @@ KEEPALIVE_SECONDS, SETUP_SECONDS = 60, 10
 MAX_PACKET_BYTES = 128_000
 MAX_WAITING_PACKETS = 4096
 """Beyond this, packets are dropped and sent again later, as if the broker had lost them."""
+CROWDED, FAIR_SHARE = 1024, 64
+"""Once so many wait, no topic adds more than its share, so a device that floods loses only its own."""
+LONGEST_RECONNECT = 60
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,22 @@ class Route:
 class MqttTransport:
     """Paho's thread only fills a queue. All work happens in the thread that calls `drive`."""
 
-    def __init__(self, access: BrokerAccess, route: Route, credential: Credential | None = None) -> None:
+    def __init__(
+        self,
+        access: BrokerAccess,
+        route: Route,
+        credential: Credential | None = None,
+        *,
+        spread: Callable[[], float] = lambda: 1,
+    ) -> None:
+        """`spread` gives the seconds within which to dial again, when a connection is lost."""
         url = BrokerUrl.parse(access.url)
         self.problem: str | None = f"The broker at {url} hasn't answered."
         """Why there is no connection, or None while there is one."""
         self.failed = False
         """Whether any attempt to connect has failed."""
         self._url, self._route, self._answered = url, route, False
+        self._spread, self._shares = spread, Counter[str]()
         self._channels: frozenset[str] = frozenset()
         self._ready_by = math.inf
         self._first_subscription: int | None = None
@@ -81,7 +94,7 @@ class MqttTransport:
         client.on_connect_fail = lambda *_: self._report(explain_failure(url, sys.exception()))
         client.on_disconnect = self._on_disconnect
         client.on_message = self._on_message
-        client.reconnect_delay_set(jittered(1, os.urandom), jittered(60, os.urandom))  # type: ignore[arg-type]
+        self._draw_delays()
         client.ws_set_options(path=url.path or "/mqtt")
         if url.username:
             client.username_pw_set(url.username, url.password)
@@ -148,6 +161,11 @@ class MqttTransport:
             self.problem, self.failed = problem, True
             self._inbox.put(problem)
 
+    def _draw_delays(self) -> None:
+        """Paho doubles the first up to the second, with no jitter of its own."""
+        first, longest = spread_over(self._spread(), os.urandom), jittered(LONGEST_RECONNECT, os.urandom)
+        self._client.reconnect_delay_set(first, longest)  # type: ignore[arg-type]
+
     def _on_socket_open(self, _: Client, __: Any, connection: Any) -> None:
         self._socket = getattr(connection, "_socket", connection)  # Paho wraps the socket of a WebSocket.
         # Left on, Nagle's algorithm adds 40 ms to each of a round's exchanges.
@@ -184,14 +202,26 @@ class MqttTransport:
 
     def _on_disconnect(self, *_: Any) -> None:
         if self.problem is None:
+            self._draw_delays()
             self._report(f"Lost the connection to the broker at {self._url}.")
         elif not self._answered:
             self._report(explain_hang_up(self._url))
         self._answered = False
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        if len(message.payload) <= MAX_PACKET_BYTES and self._inbox.qsize() < MAX_WAITING_PACKETS:
+        if len(message.payload) <= MAX_PACKET_BYTES and self._has_room(message):
             self._inbox.put(message)
+
+    def _has_room(self, message: MQTTMessage) -> bool:
+        if (waiting := self._inbox.qsize()) < CROWDED:
+            if waiting < CROWDED // 2:
+                self._shares.clear()
+            return True
+        sender = self._route.address_of(message.topic).partition("/")[0]
+        if waiting >= MAX_WAITING_PACKETS or self._shares[sender] >= FAIR_SHARE:
+            return False
+        self._shares[sender] += 1
+        return True
 
 
 _CONNECTED = "connected"

@@ -33,7 +33,7 @@ class Weather:
 
     @classmethod
     def drawn(cls, random):
-        """Each kind of trouble is absent from many seeds, so that one doesn't hide what another would show."""
+        """Each kind of trouble is absent from many seeds, since one can hide what another would show."""
         return cls(
             loss=random.choice([0, 0, 0.05, 0.3]),
             repeats=random.choice([0, 0, 0.2]),

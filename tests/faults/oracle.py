@@ -1,4 +1,4 @@
-"""The three strategies in plain numpy, for the linear model of tests/tasks.py with its bias as a last column."""
+"""The three strategies in plain numpy, for a linear model with its bias as a last column."""
 
 import numpy as np
 

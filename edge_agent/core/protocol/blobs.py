@@ -5,8 +5,11 @@ from hashlib import sha256
 
 from edge_agent.core.compression.download import compress, decompress
 from edge_agent.core.errors import BadMessage
+from edge_agent.core.settings import require
 
 PIECE_BYTES = 2**20 - 1024  # With its envelope, one window of chunks.
+MAX_BLOB_BYTES = 2**31 - 1
+"""Of a model or a plan. ONNX can hold no more in one file."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,12 @@ class Blob:
     digest: bytes
     size: int
     inflated_size: int
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.size <= 2 * MAX_BLOB_BYTES and 0 <= self.inflated_size <= MAX_BLOB_BYTES,
+            "A model or a plan must be under 2 GiB. Use a smaller model.",
+        )
 
     def is_content(self, content: bytes) -> bool:
         return len(content) == self.inflated_size and sha256(content).digest() == self.digest
@@ -78,7 +87,7 @@ class Download:
 
     def add(self, piece: Piece) -> None:
         """Pieces may come in any order, and may overlap."""
-        if piece.data and piece.offset + len(piece.data) <= self.blob.size:
+        if piece.data and 0 <= piece.offset <= self.blob.size - len(piece.data):
             self._early[piece.offset] = piece.data
         for offset in sorted(self._early):
             if offset <= self._offset:

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from struct import Struct
 
-from edge_agent.core.errors import BadMessage
+from edge_agent.core.errors import BadMessage, OverLimit
 
 CHUNK_BYTES = 64 * 1024
 """Fits the smallest payload limit of the common brokers, which is 128 KB."""
 WINDOW_CHUNKS = 16
-MAX_MESSAGE_BYTES = 2**31 - 1
 ACK_DELAY = 0.25
 """An acknowledgement waits this long for a reply to ride on."""
 FIRST_PROBE, LAST_PROBE = 1.0, 30.0
@@ -43,9 +42,13 @@ class _Chunk:
 class ChunkStream:
     """One end of a two-way stream. Frames are numbered from 1, and must be authenticated by the caller."""
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, *, limit: int) -> None:
+        self.limit = limit
+        """The most bytes in a message that it receives."""
         self.last_heard = self._probing_since = now
-        self._frames_sent = self._newest_frame = 0
+        self.last_moved = -math.inf
+        """When a part of a long message last got through, either way."""
+        self._frames_sent = self.newest_frame = 0
         self._backlog: deque[_Chunk] = deque()
         self._window: dict[int, _Chunk] = {}
         self._next_chunk = 0
@@ -64,9 +67,14 @@ class ChunkStream:
         return self._probe_at < math.inf
 
     @property
+    def undelivered(self) -> int:
+        """In chunks."""
+        return len(self._backlog) + len(self._window)
+
+    @property
     def backlogged(self) -> bool:
         """Whether more is left to send than fits in flight."""
-        return len(self._backlog) + len(self._window) > WINDOW_CHUNKS
+        return self.undelivered > WINDOW_CHUNKS
 
     def unanswered_for(self, now: float) -> float:
         """How long the other end has owed an answer."""
@@ -83,6 +91,10 @@ class ChunkStream:
         if not self.probing:
             self._probing_since = when
         self._probe_at = min(self._probe_at, when)
+
+    def hear(self, now: float) -> None:
+        """For data that came by another way. The other end's probes wait behind it, and get an answer."""
+        self.last_heard, self._ack_at = now, min(self._ack_at, now + FIRST_PROBE)
 
     def frames(self, now: float) -> list[tuple[int, bytes]]:
         """The numbered frames that are due."""
@@ -109,14 +121,16 @@ class ChunkStream:
         if not _HEADER.size <= len(frame) <= _HEADER.size + CHUNK_BYTES:
             raise BadMessage("a frame of the wrong size")
         kind, index, awaited, held, seen = _HEADER.unpack_from(frame)
-        if number > self._newest_frame:
-            self._newest_frame, self.last_heard = number, now
+        if kind > _Kind.LAST_PART or (kind == _Kind.PART and len(frame) < _HEADER.size + CHUNK_BYTES):
+            raise BadMessage("a frame of no known kind")
+        if number > self.newest_frame:
+            self.newest_frame, self.last_heard = number, now
             self._acknowledged(awaited, held, seen, now)
             if kind != _Kind.ACK:
                 self._ack_at = min(self._ack_at, now if kind == _Kind.PROBE else now + ACK_DELAY)
         if kind >= _Kind.PART and self._awaited <= index < self._awaited + WINDOW_CHUNKS:
             self._early[index] = _Chunk(kind, memoryview(frame)[_HEADER.size :])
-        messages = self._reassemble()
+        messages = self._reassemble(now)
         if self._parts and self._awaited - self._reported >= WINDOW_CHUNKS * 3 // 4:
             self._ack_at = now
         return messages
@@ -125,25 +139,27 @@ class ChunkStream:
         held = sum(1 << (early - self._awaited) for early in self._early)
         self._frames_sent += 1
         self._reported, self._ack_at = self._awaited, math.inf
-        return self._frames_sent, _HEADER.pack(kind, index, self._awaited, held, self._newest_frame) + data
+        return self._frames_sent, _HEADER.pack(kind, index, self._awaited, held, self.newest_frame) + data
 
     def _acknowledged(self, awaited: int, held: int, seen: int, now: float) -> None:
         for index, chunk in list(self._window.items()):
             if index < awaited:
-                del self._window[index]
+                if self._window.pop(index).kind == _Kind.PART:
+                    self.last_moved = now
             elif chunk.frame < seen and not held >> (index - awaited) & 1:
                 chunk.frame = 0
         self._probe_at = now + FIRST_PROBE if self._window else math.inf
 
-    def _reassemble(self) -> list[bytes]:
+    def _reassemble(self, now: float) -> list[bytes]:
         messages = []
         while chunk := self._early.pop(self._awaited, None):
             self._awaited += 1
+            if len(self._parts) * CHUNK_BYTES + len(chunk.data) > self.limit:
+                raise OverLimit(f"a message of over {self.limit:,} bytes")
             self._parts.append(chunk.data)
-            if len(self._parts) * CHUNK_BYTES > MAX_MESSAGE_BYTES:
-                self._parts.clear()
-                raise BadMessage("a message over 2 GiB")
-            if chunk.kind == _Kind.LAST_PART:
+            if chunk.kind == _Kind.PART:
+                self.last_moved = now
+            else:
                 messages.append(b"".join(self._parts))
                 self._parts.clear()
         return messages

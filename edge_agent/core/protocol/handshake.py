@@ -6,11 +6,13 @@ Each answer is signed together with what it answers, so a recording of it is of 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from edge_agent.core.errors import BadMessage
 from edge_agent.core.identity.certificates import Application, InvitationTerms
 from edge_agent.core.identity.keys import SigningKey, verify
-from edge_agent.core.records import pack, tag_union
+from edge_agent.core.records import pack, tag_union, unpack
 
 PROTOCOL_VERSION = 1
+MAX_HANDSHAKE_BYTES, MAX_HANDSHAKE_ITEMS = 16_384, 1024
 COPIED = (
     "Another device has this one's identity, so its home was copied or restored. "
     "Run `edge-agent enroll --new-identity` with a new token."
@@ -69,6 +71,8 @@ class Welcome(Signed):
     purpose = "welcome"
     answers: bytes
     key: bytes
+    spread: int = 1
+    """After an outage, the fleet's devices should return over this many seconds."""
 
 
 @dataclass(frozen=True)
@@ -99,3 +103,10 @@ tag_union(Packet)
 
 def encode_packet(packet: Packet) -> bytes:
     return pack(packet, Packet)
+
+
+def decode_packet(data: bytes) -> Packet:
+    if len(data) > MAX_HANDSHAKE_BYTES:
+        raise BadMessage("an oversized handshake")
+    packet: Packet = unpack(data, Packet, most_items=MAX_HANDSHAKE_ITEMS)
+    return packet

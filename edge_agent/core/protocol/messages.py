@@ -48,6 +48,8 @@ class CheckIn:
         require(
             0 <= self.starts < 2**62 and max(len(self.boot), len(self.directions)) <= 32, "an oversized field"
         )
+        texts = (self.version, self.platform, *self.blockers, *self.models)
+        require(not any("\0" in text for text in texts), "text that PostgreSQL can't store")
 
 
 @dataclass(frozen=True)

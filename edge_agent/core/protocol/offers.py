@@ -55,3 +55,7 @@ class ModelStatus:
     """0 if none is installed."""
     failed_sequence: int = 0
     problem: Reason | None = None
+
+    def __post_init__(self) -> None:
+        numbers = (self.sequence, self.version, self.failed_sequence)
+        require(all(0 <= number < 2**62 for number in numbers), "an impossible number")

@@ -9,7 +9,7 @@ from struct import Struct
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-from edge_agent.core.protocol.blobs import Blob, Piece
+from edge_agent.core.protocol.blobs import PIECE_BYTES, Blob, Piece
 from edge_agent.core.protocol.chunks import CHUNK_BYTES
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.core.randomness import derive_key, digest
@@ -45,4 +45,6 @@ class Publication:
             data = self._cipher.decrypt(packet[1 : _HEADER.size], packet[_HEADER.size :], None)
         except InvalidTag:
             return None
-        return Piece(self.blob.digest, _HEADER.unpack_from(packet)[2], data)
+        *_, offset = _HEADER.unpack_from(packet)
+        # Every device of the round has the key, and chunks that overlapped could fill a device's memory.
+        return None if offset % PIECE_BYTES % CHUNK_BYTES else Piece(self.blob.digest, offset, data)

@@ -13,16 +13,20 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_agent.core.errors import BadMessage
 from edge_agent.core.identity.keys import AgreementKey
-from edge_agent.core.protocol.chunks import ChunkStream
+from edge_agent.core.protocol.allowance import Allowance
+from edge_agent.core.protocol.blobs import MAX_BLOB_BYTES, Piece
+from edge_agent.core.protocol.chunks import CHUNK_BYTES, ChunkStream
 from edge_agent.core.protocol.messages import Message
 from edge_agent.core.randomness import derive_key, digest
-from edge_agent.core.records import pack, unpack
+from edge_agent.core.records import MAX_ITEMS, pack, unpack
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 50
 """A device that has heard nothing for this long asks for a sign of life."""
 SESSION_TIMEOUT = 150
+MAX_REPLY_BYTES, MAX_REPLY_ITEMS = 256 * 1024, 4096
+"""In a message from a device. An upload may be longer by the size that was asked for."""
 
 FRAME_MARK = b"\x00"
 """Starts every frame and no other packet."""
@@ -41,7 +45,9 @@ class Session:
         self, own: AgreementKey, peer: bytes, *, role: Literal["device", "coordinator"], now: float
     ) -> None:
         self.id = digest(*sorted((own.public, peer)))[:8]
-        self.stream = ChunkStream(now)
+        self._from_device = role == "coordinator"
+        self.stream = ChunkStream(now, limit=MAX_REPLY_BYTES if self._from_device else MAX_BLOB_BYTES)
+        self._allowance = Allowance(now)
         self.bytes_sent = self.bytes_received = 0
         secret = own.agree(peer)
         up, down = (ChaCha20Poly1305(derive_key(secret, way, self.id)) for way in ("up", "down"))
@@ -49,6 +55,13 @@ class Session:
 
     def send(self, message: Message) -> None:
         self.stream.send(pack(message, Message))
+        if isinstance(message, Piece):
+            self._allowance.refund(2 * (len(message.data) // CHUNK_BYTES))
+
+    def expect(self, size: int) -> None:
+        """The limit never falls again, since an upload that was called off may still be arriving."""
+        self.stream.limit = max(self.stream.limit, MAX_REPLY_BYTES + size)
+        self._allowance.renew(2 * size // CHUNK_BYTES)
 
     def packets(self, now: float) -> list[bytes]:
         packets = []
@@ -59,16 +72,24 @@ class Session:
         return packets
 
     def receive(self, packet: bytes, now: float) -> list[Message]:
+        """After OverLimit the session must be ended. Any other BadMessage changes nothing."""
         *_, number = _HEADER.unpack_from(packet)
         try:
             frame = self._opener.decrypt(packet[1 : _HEADER.size], memoryview(packet)[_HEADER.size :], None)
         except InvalidTag as error:
             raise BadMessage("a forged or damaged frame") from error
         self.bytes_received += len(packet)
-        messages = []
-        for data in self.stream.receive(number, frame, now):
+        is_new = (
+            number > self.stream.newest_frame
+        )  # Anyone can replay a frame, so that isn't held against it.
+        whole, messages = self.stream.receive(number, frame, now), []
+        if self._from_device:
+            self._allowance.spend(is_new + len(whole), now)
+        for data in whole:
             try:
-                messages.append(unpack(data, Message))
+                messages.append(
+                    unpack(data, Message, most_items=MAX_REPLY_ITEMS if self._from_device else MAX_ITEMS)
+                )
             except BadMessage as error:
                 log.debug("Ignored %s", error)
         return messages

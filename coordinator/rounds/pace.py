@@ -1,0 +1,25 @@
+"""How long a job's devices have been taking, and so how long a straggler is worth waiting for."""
+
+import math
+from collections import defaultdict, deque
+
+RECENT_PHASES = 16
+MARGIN = 4
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._slowest: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_PHASES))
+        self._known_slow: set[str] = set()
+
+    def note_phase(self, what: str, slowest: float) -> None:
+        self._slowest[what].append(slowest)
+
+    def note_straggler(self, device: str) -> None:
+        """It gets the task's whole timeout from now on, so that slow devices' data isn't left out for good."""
+        self._known_slow.add(device)
+
+    def patience(self, what: str, device: str, *, at_least: float) -> float:
+        if device in self._known_slow:
+            return math.inf
+        return MARGIN * max(at_least, max(self._slowest[what], default=math.inf))
