@@ -20,6 +20,7 @@ OBSTACLES = {
     "readings": "still reading their conditions",
     "no_budget": "out of privacy budget",
     "silent": "not answering",
+    "benched": "benched for holding rounds up",
 }
 
 CURES: dict[str, str] = {

@@ -9,7 +9,7 @@ from edge_agent.core.compression.layout import Layout
 from edge_agent.core.masking.graph import Assumptions, graph_for
 from edge_agent.core.randomness import seeded
 
-_PER_EXCHANGE, _PER_NEIGHBOUR, _FETCHES = 850, 160, 500
+_PER_EXCHANGE, _PER_NEIGHBOUR, _FETCHES = 880, 164, 500
 _PER_NEIGHBOUR_DOWN = 870
 _FRAMING = 1.001
 

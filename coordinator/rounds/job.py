@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.privacy_settings import PrivacySettings
+from coordinator.rounds.pace import Pace
 from coordinator.rounds.round import Round, Script
+from coordinator.rounds.sidelines import Sidelines
 from coordinator.rounds.sums import Sums
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import Reason
@@ -45,6 +47,7 @@ class Job(ABC):
         self.able: int | None = None
         """How many devices could take part when the scheduler last looked."""
         self.not_before = -math.inf
+        self.pace, self.sidelines = Pace(), Sidelines()
         self._refusals: dict[str, _Refusal] = {}
 
     @abstractmethod
@@ -73,9 +76,15 @@ class Job(ABC):
         refusal = self._refusals.get(peer.id)
         if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.
             return (refusal.reason,)
+        if self.sidelines.holds(peer.id, now, is_needed=self._is_short):
+            return ("benched",)
         return peer.check_in.blockers or (
             () if peer.check_in.can_train or not self.needs_runtime else (Reason.NO_RUNTIME,)
         )
+
+    @property
+    def _is_short(self) -> bool:
+        return not self.running and self.able is not None and self.able < self.cohort.min_devices
 
     @property
     def detail(self) -> str:
@@ -98,6 +107,7 @@ class Job(ABC):
     def note_contributors(self, round_: Round) -> None:
         for device in round_.members:
             self._refusals.pop(device, None)
+            self.sidelines.forgive(device, round_.now)
 
     def _sums(
         self,

@@ -16,7 +16,7 @@ class Pace:
         self._slowest[what].append(slowest)
 
     def note_straggler(self, device: str) -> None:
-        """It gets the task's whole timeout from now on, so that slow devices' data isn't left out for good."""
+        """It gets the task's whole timeout from now on, so that its data isn't left out for good."""
         self._known_slow.add(device)
 
     def patience(self, what: str, device: str, *, at_least: float) -> float:

@@ -128,6 +128,8 @@ class Scheduler:
             job.cohort,
             self._switchboard,
             masker=self._masker,
+            pace=job.pace,
+            sidelines=job.sidelines,
             recruit=recruit,
             on_decline=job.note_refusal,
         )

@@ -66,8 +66,7 @@ class Contributor:
                 self._accept(roster.layout, roster.size)
                 return member.share(roster)
             case Relay() as relay, Member() as member:
-                member.mask(relay, vector := self._vector())
-                return self._upload(vector)
+                return member.mask(relay, vector := self._vector()) or self._upload(vector)
             case Survivors() as survivors, Member() as member:
                 return member.confirm(survivors)
             case Confirmations() as confirmations, Member() as member:

@@ -3,14 +3,18 @@
 Each `take_` method checks one device's reply and raises BadMessage, changing nothing, if it is unfit.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, verify
 from edge_agent.core.masking import shamir
+from edge_agent.core.masking.disputes import Dispute
 from edge_agent.core.masking.exchange import (
+    SALT_BYTES,
+    TAG_BYTES,
+    Complaint,
     Confirmation,
     Confirmations,
     Context,
@@ -25,6 +29,7 @@ from edge_agent.core.masking.exchange import (
     commit_to,
     pair_mask,
     roster_digest,
+    tag_of,
     verify_advert,
 )
 from edge_agent.core.masking.graph import Graph
@@ -59,6 +64,7 @@ class Aggregator:
     def __init__(
         self, context: Context, graph: Graph, entries: Sequence[Entry], layout: bytes, rings: Sequence[Ring]
     ) -> None:
+        self.disputes: list[Dispute] = []
         self._graph, self._entries, self._layout = graph, entries, layout
         self._positions = {entry.device: position for position, entry in enumerate(entries)}
         self._devices = list(self._positions)
@@ -86,17 +92,24 @@ class Aggregator:
             _SEALED_SHARE_BYTES
         }:
             raise BadMessage("shares that don't match the roster")
+        if (len(shares.salt), len(shares.tags)) != (SALT_BYTES, 2 * TAG_BYTES * len(self._graph.holders(0))):
+            raise BadMessage("tags that don't match the shares")
         self._shares[device] = shares
 
     def relay(self, device: str) -> Relay:
         senders = (peer for peer in self._neighbours(device) if peer in self._shares)
         return Relay({peer: self._shares[peer].by_recipient[device] for peer in senders})
 
-    def take_upload(self, device: str, upload: Upload) -> None:
+    def take_upload(self, device: str, upload: Upload | Complaint) -> None:
         if device in self._uploaded:
             raise BadMessage("a second upload")
-        self._sum.add(upload.rings)
-        self._uploaded.add(device)
+        if isinstance(upload, Upload):
+            self._sum.add(upload.rings)
+            self._uploaded.add(device)
+        elif upload.dealers and self.relay(device).by_sender.keys() >= {*upload.dealers}:
+            self.disputes += [(dealer, device) for dealer in upload.dealers]
+        else:
+            raise BadMessage("a complaint about shares that it wasn't sent")
 
     @cached_property
     def survivors(self) -> Survivors:
@@ -133,28 +146,52 @@ class Aggregator:
         return self._sum.total
 
     def _corrections(self) -> Iterator[Mask]:
-        for device in self._shares:
-            secret, advert = self._rebuild(device), self._entries[self._positions[device]].advert
-            if device in self._uploaded and commit_to(secret) == advert.seed_commitment:
-                yield Mask(secret, -1)
-            elif device not in self._uploaded and (key := AgreementKey(secret)).public == advert.mask_key:
-                # Adding the masks that the dropout would have added cancels its peers' halves.
-                for survivor in self._uploaded.intersection(self._neighbours(device)):
-                    yield Mask(
-                        *pair_mask(key, device, self._entries[self._positions[survivor]], self._roster)
-                    )
-            else:
+        secrets = {
+            device: self._rebuild(device, self._released(device)) or self._rebuild_warily(device)
+            for device in self._shares
+        }
+        for device, secret in secrets.items():
+            if not secret:
                 raise BadSum("the devices' shares don't rebuild what was advertised")
+            if device in self._uploaded:
+                yield Mask(secret, -1)
+                continue
+            # Adding the masks that the dropout would have added cancels its peers' halves.
+            key = AgreementKey(secret)
+            for survivor in self._uploaded.intersection(self._neighbours(device)):
+                yield Mask(*pair_mask(key, device, self._entries[self._positions[survivor]], self._roster))
 
     def _neighbours(self, device: str) -> list[str]:
         own = self._positions[device]
         return [self._devices[position] for position in self._graph.around(own) if position != own]
 
-    def _rebuild(self, device: str) -> bytes:
-        holders = (self._devices[position] for position in self._graph.holders(self._positions[device]))
-        shares = (
-            (place, self._releases[holder].shares[device])
-            for place, holder in enumerate(holders)
-            if holder in self._releases and device in self._releases[holder].shares
-        )
-        return shamir.combine(dict(islice(shares, self._graph.threshold)))
+    def _holders(self, device: str) -> list[str]:
+        return [self._devices[position] for position in self._graph.holders(self._positions[device])]
+
+    def _released(self, device: str) -> Iterator[tuple[int, bytes]]:
+        """The shares of its secret, by their holders' places. One that was held back is empty."""
+        for place, holder in enumerate(self._holders(device)):
+            if holder in self._releases:
+                yield place, self._releases[holder].shares.get(device, b"")
+
+    def _rebuild(self, device: str, shares: Iterable[tuple[int, bytes]]) -> bytes | None:
+        """None unless it is what the device advertised."""
+        secret = shamir.combine(dict(islice(shares, self._graph.threshold)))
+        advert = self._entries[self._positions[device]].advert
+        if device in self._uploaded:
+            return secret if commit_to(secret) == advert.seed_commitment else None
+        return secret if AgreementKey(secret).public == advert.mask_key else None
+
+    def _rebuild_warily(self, device: str) -> bytes | None:
+        """From the shares that match their tags. The others are disputed."""
+        dealt, holders, true = self._shares[device], self._holders(device), {}
+        for place, share in self._released(device):
+            start = TAG_BYTES * (place if device in self._uploaded else len(holders) + place)
+            if dealt.tags.startswith(tag_of(share, dealt.salt), start):
+                true[place] = share
+            else:
+                self.disputes.append((device, holders[place]))
+        secret = self._rebuild(device, true.items())
+        if not secret and len(true) >= self._graph.threshold:
+            self.disputes.append((device, device))
+        return secret

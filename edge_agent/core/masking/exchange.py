@@ -6,11 +6,14 @@ coordinator:           Roster            Relay            Survivors             
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from hashlib import blake2s
 
 from edge_agent.core.identity.certificates import Certificate, Trust
 from edge_agent.core.identity.keys import AgreementKey, verify
 from edge_agent.core.masking.graph import Assumptions
 from edge_agent.core.randomness import derive_key, digest
+
+SALT_BYTES, TAG_BYTES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Roster:
 @dataclass(frozen=True)
 class Shares:
     by_recipient: dict[str, bytes]
+    salt: bytes
+    tags: bytes
+    """Of the seed's shares and then the key's. They show a false one up, as no holder is told the salt."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,13 @@ class Relay:
 @dataclass(frozen=True)
 class Upload:
     rings: list[bytes]
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """In place of an upload, whose sum might never be unmasked: these devices' shares don't decrypt."""
+
+    dealers: list[str]
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,10 @@ def verify_advert(entry: Entry, context: Context) -> None:
 
 def commit_to(seed: bytes) -> bytes:
     return digest("self mask", seed)
+
+
+def tag_of(share: bytes, salt: bytes) -> bytes:
+    return blake2s(share, salt=salt, digest_size=TAG_BYTES).digest()
 
 
 def cohort_digest(entries: Iterable[Entry]) -> bytes:

@@ -1,6 +1,5 @@
 """A device's side of one masked sum. Its secrets live in memory alone, and each step runs once."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from cryptography.exceptions import InvalidTag
@@ -11,7 +10,9 @@ from edge_agent.core.identity.certificates import verify_certificate
 from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, SigningKey, verify
 from edge_agent.core.masking import shamir
 from edge_agent.core.masking.exchange import (
+    SALT_BYTES,
     Advert,
+    Complaint,
     Confirmation,
     Confirmations,
     Context,
@@ -26,6 +27,7 @@ from edge_agent.core.masking.exchange import (
     commit_to,
     pair_mask,
     roster_digest,
+    tag_of,
     verify_advert,
 )
 from edge_agent.core.masking.graph import MAX_NEIGHBOURS, graph_for
@@ -66,24 +68,27 @@ class Member:
         )
         pairs = dict(zip(holders, map(bytes.__add__, seed_shares, key_shares), strict=True))
         self._held = {self._me: pairs.pop(self._me)} if self._graph.complete else {}
+        salt = self._entropy(SALT_BYTES)
         return Shares(
-            {peer: self._cipher(self._me, peer).encrypt(_NONCE, pairs[peer], None) for peer in pairs}
+            {peer: self._cipher(self._me, peer).encrypt(_NONCE, pairs[peer], None) for peer in pairs},
+            salt,
+            b"".join(tag_of(share, salt) for share in seed_shares + key_shares),
         )
 
-    def mask(self, relay: Relay, vector: Vector) -> None:
-        """Masks `vector` in place."""
+    def mask(self, relay: Relay, vector: Vector) -> Complaint | None:
+        """Masks `vector` in place. After a complaint it isn't masked, and mustn't be sent."""
         self._step("mask")
         _refuse_unless(relay.by_sender.keys() <= self._channels.keys(), "shares from outside the roster")
-        for peer, sealed in relay.by_sender.items():
-            # One peer's bad share mustn't stop the sum: other holders can stand in for this one.
-            with suppress(InvalidTag):
-                self._held[peer] = self._cipher(peer, self._me).decrypt(_NONCE, sealed, None)
+        if unreadable := [peer for peer, sealed in relay.by_sender.items() if not self._hold(peer, sealed)]:
+            self._steps = iter(())
+            return Complaint(unreadable)
         _require_enough(len(self._held), self._graph.threshold, "shared their keys")
         self._masked_with = {self._me, *relay.by_sender}
         apply_mask(vector, self._seed, sign=1)
         for peer in relay.by_sender:
             seed, sign = pair_mask(self._mask_key, self._me, self._entries[peer], self._roster)
             apply_mask(vector, seed, sign=sign)
+        return None
 
     def confirm(self, survivors: Survivors) -> Confirmation:
         self._step("confirm")
@@ -114,6 +119,13 @@ class Member:
             set(self._survivors),
         )
         return Release({peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()})
+
+    def _hold(self, dealer: str, sealed: bytes) -> bool:
+        try:
+            self._held[dealer] = self._cipher(dealer, self._me).decrypt(_NONCE, sealed, None)
+        except InvalidTag:
+            return False
+        return True
 
     def _step(self, name: str) -> None:
         if next(self._steps, None) != name:

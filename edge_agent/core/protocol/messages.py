@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from edge_agent.core.errors import Reason
 from edge_agent.core.masking.exchange import (
     Advert,
+    Complaint,
     Confirmation,
     Confirmations,
     Relay,
@@ -125,7 +126,7 @@ class Dismiss:
 
 
 Request = Terms | Roster | Relay | Survivors | Confirmations | Collect | NextSum | Dismiss
-Reply = Ready | Shares | Upload | Confirmation | Release | Decline
+Reply = Ready | Shares | Upload | Complaint | Confirmation | Release | Decline
 tag_union(Request)
 tag_union(Reply)
 
