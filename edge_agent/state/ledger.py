@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 KEPT_ENTRIES = 10_000
 MAX_TRAINING_ANSWERS = 6
 """How often a round that was lost after unmasking may be trained again, so that a small fleet goes on."""
+RETRAINING_SECONDS = 3600
+"""After those, once in so long. Never again would leave the task stuck for good."""
 DAY = 86_400
 
 _SCHEMA = f"""
@@ -119,7 +121,7 @@ class Ledger:
             ):
                 raise SitOut(Reason.STALE_ROUND, "The round is no newer than one that this device has seen.")
             answers = answers if terms.round == round_ else 0
-            if answers >= (1 if terms.work.single_answer else MAX_TRAINING_ANSWERS) and not terms.own_noise:
+            if not (terms.own_noise or _may_answer_again(database, terms, answers)):
                 raise SitOut(
                     Reason.ALREADY_ANSWERED, "Another answer to this round could single the device out."
                 )
@@ -205,6 +207,14 @@ def _history_is_optional() -> Iterator[None]:
 
 def _key(terms: Terms) -> tuple[str, str]:
     return terms.task, terms.work.kind
+
+
+def _may_answer_again(database: sqlite3.Connection, terms: Terms, answers: int) -> bool:
+    if terms.work.single_answer or answers < MAX_TRAINING_ANSWERS:
+        return not (terms.work.single_answer and answers)
+    query = "SELECT max(time) FROM history WHERE round = ? AND kind = ? AND shared != 'nothing'"
+    [(latest,)] = database.execute(query, (terms.round, terms.work.kind))
+    return latest is not None and time.time() >= latest + RETRAINING_SECONDS
 
 
 def _add_charge(database: sqlite3.Connection, terms: Terms, entry: int, rho: float) -> None:

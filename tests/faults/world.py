@@ -20,7 +20,7 @@ from tests.faults.parties import Agent, Killed, Server
 from tests.faults.witness import Witness, after
 
 DATE = 1_800_000_000
-PATIENCE = 3600
+PATIENCE = 3 * 3600
 """How long after the last fault a task may take to end."""
 SYNC_SECONDS = 10
 """No operator changes anything here, and reading the store is what a simulated second costs."""
