@@ -8,11 +8,15 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any, TypeVar
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.switchboard import Switchboard
+from coordinator.rounds.pace import Pace
 from coordinator.rounds.publisher import Publisher
+from coordinator.rounds.sidelines import Sidelines
+from coordinator.rounds.vigil import Vigil
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadMessage, Reason
 from edge_agent.core.masking.ring import Masker
@@ -21,6 +25,8 @@ from edge_agent.core.protocol.messages import Decline, Dismiss, Reply, Request, 
 Result = TypeVar("Result")
 
 WATCH_SECONDS = 1.0
+OVERTIME = 16
+"""A transfer that the phase can't do without may take this many timeouts, as long as it moves."""
 FEWEST_AT_ONCE = 8
 
 
@@ -30,7 +36,7 @@ class Ask:
 
     what: str
     request: Callable[[Peer], Request]
-    reply: type
+    reply: type | UnionType
     take: Callable[[Peer, Any], None]
     quorum: int
     timeout: float
@@ -57,6 +63,8 @@ class Round:
         switchboard: Switchboard,
         *,
         masker: Masker,
+        pace: Pace,
+        sidelines: Sidelines,
         recruit: Callable[[], Peer | None],
         on_decline: Callable[["Round", Peer, Reason], None],
     ) -> None:
@@ -65,6 +73,8 @@ class Round:
         self.publisher = Publisher(switchboard)
         self.over = False
         self.phases: list[dict[str, Any]] = []
+        self.sidelines, self._pace = sidelines, pace
+        self._vigil = Vigil(switchboard, cohort.reply_timeout)
         self._watch_at = -math.inf
         self._switchboard, self._recruit, self._on_decline = switchboard, recruit, on_decline
         self.answered_after: dict[str, float] = {}
@@ -72,7 +82,7 @@ class Round:
         self._asked_at: dict[str, float] = {}
         self._pending: dict[str, Peer] = {}
         self._unasked: dict[str, Peer] = {}
-        self._answers = 0
+        self._answers, self._slowest = 0, 0.0
         self._bytes_up = self._bytes_down = 0
         for peer in peers:
             self._add(peer)
@@ -107,13 +117,15 @@ class Round:
         elif peer.id in self._pending and isinstance(reply, self._ask.reply):
             try:
                 self._ask.take(peer, reply)
-            except BadMessage:
+            except BadMessage as fault:
                 self._on_decline(self, peer, Reason.DEVICE_ERROR)
+                self.sidelines.caution(peer.id, f"sent {fault}", now)
                 self._lose(peer)
             else:
                 del self._pending[peer.id]
                 self._answers += 1
-                self.answered_after[peer.id] = now - self._asked_at[peer.id]
+                self.answered_after[peer.id] = seconds = now - self._asked_at[peer.id]
+                self._slowest = max(self._slowest, seconds)
 
     def poll(self, now: float) -> None:
         self.now = now
@@ -123,21 +135,22 @@ class Round:
             self._watch(now)
         self._ask_more(now)
         self.publisher.poll(self._pending.keys(), now)
-        while not self.over and (
-            not self._pending or self._answers >= self._ask.enough or now >= self._closes_at
-        ):
+        while not self.over and (not self._pending or self._answers >= self._ask.enough):
             self._close(now)
 
+    def dismiss(self, devices: Iterable[str]) -> None:
+        for device in sorted(self.members.keys() & devices):
+            self._remove(self.members[device])
+
     def abandon(self) -> None:
-        for peer in list(self.members.values()):
-            self._remove(peer)
+        self.dismiss(self.members)
         self.over = True
 
     def _open(self, ask: Ask, now: float) -> None:
-        self._ask, self._answers = ask, 0
-        self._closes_at, self._opened, self._asked = now + ask.timeout, time.perf_counter(), 0
-        self._watch_at = min(self._closes_at, now + WATCH_SECONDS)
-        self._unasked = dict(self.members)
+        self._ask, self._answers, self._slowest = ask, 0, 0.0
+        self._opened, self._asked = time.perf_counter(), 0
+        self._watch_at = now + min(WATCH_SECONDS, ask.timeout)
+        self._unasked, self._last_asked = dict(self.members), now
         self._ask_more(now)
 
     def _ask_more(self, now: float) -> None:
@@ -145,19 +158,21 @@ class Round:
         at_once = max(FEWEST_AT_ONCE, self._switchboard.transfer_bytes // (self._ask.bytes_each or 1))
         while self._unasked and len(self._pending) < at_once:
             self._request(self._unasked.pop(next(iter(self._unasked))))
-            self._closes_at = now + self._ask.timeout
+            self._last_asked = now
 
     def _request(self, peer: Peer) -> None:
         self._pending[peer.id] = peer
         self._asked += 1
         self._asked_at[peer.id] = self.now
+        peer.session.expect(self._ask.bytes_each)
         self._switchboard.send(peer, RoundRequest(self.ticket, self._ask.request(peer)))
 
     def _close(self, now: float) -> None:
         for peer in list(self._pending.values()):
-            if now - peer.session.stream.last_heard > self.cohort.reply_timeout / 2:
-                peer.silent_since = now
+            self._mark_if_silent(peer, now)
             self._remove(peer)
+        if self._answers >= self._ask.quorum:
+            self._pace.note_phase(self._ask.what, self._slowest)
         while len(self.members) > self._ask.enough:  # Of those that came together, the first invited stay.
             self._remove(next(reversed(self.members.values())))
         answered, seconds = self._answers, time.perf_counter() - self._opened
@@ -174,17 +189,39 @@ class Round:
             self.over = True
 
     def _watch(self, now: float) -> None:
-        """A device may work for long, but not be silent for long: the agent answers probes meanwhile."""
+        self._watch_at = now + min(WATCH_SECONDS, self.cohort.reply_timeout / 6, self._ask.timeout / 2)
+        if self._vigil.suspects_outage(self.members.values(), now, since=self._last_asked):
+            return
         for peer in list(self._pending.values()):
-            silence = now - max(peer.session.stream.last_heard, self._asked_at[peer.id])
-            if silence >= self.cohort.reply_timeout:
+            if self._vigil.is_lost(peer, now, asked_at=self._asked_at[peer.id]):
                 peer.silent_since = now
                 self._lose(peer)
-            elif self._unasked and now >= self._asked_at[peer.id] + self._ask.timeout:
-                self._lose(peer)
-            elif silence >= self.cohort.reply_timeout / 3:
-                self._switchboard.probe(peer, now)
-        self._watch_at = min(self._closes_at, now + min(WATCH_SECONDS, self.cohort.reply_timeout / 3))
+        moving = {device for device, peer in self._pending.items() if self._vigil.is_moving(peer, now)}
+        needed = self._answers < self._ask.quorum <= self._answers + len(moving) + len(self._unasked)
+        for peer in list(self._pending.values()):
+            self._hurry(peer, now, is_moving=peer.id in moving, is_needed=needed)
+
+    def _hurry(self, peer: Peer, now: float, *, is_moving: bool, is_needed: bool) -> None:
+        """Dismisses the device if it is past the task's timeout, or far behind the fleet's pace."""
+        ask, asked_at = self._ask, self._asked_at[peer.id]
+        waited = now - min(asked_at, self._last_asked)  # A recruit gets the time that is left.
+        if now < self._vigil.excused_until:
+            return
+        if waited >= ask.timeout * (OVERTIME if is_moving and is_needed else 1):
+            could_have = self._answers and asked_at <= self._last_asked and not is_moving
+            if not self._mark_if_silent(peer, now) and could_have:
+                self.sidelines.bench(peer.id, f"held up the {ask.what}", now, seconds_lost=waited)
+            self._remove(peer)
+        elif self._answers >= ask.quorum and not is_moving:
+            usual = max(self._slowest, self.cohort.reply_timeout)
+            if now - asked_at >= self._pace.patience(ask.what, peer.id, at_least=usual):
+                self._pace.note_straggler(peer.id)
+                self._remove(peer)
+
+    def _mark_if_silent(self, peer: Peer, now: float) -> bool:
+        if now - peer.session.stream.last_heard > self.cohort.reply_timeout / 2:
+            peer.silent_since = now
+        return peer.silent
 
     def _lose(self, peer: Peer, *, dismiss: bool = True) -> None:
         self._remove(peer, dismiss=dismiss)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 log = logging.getLogger(__name__)
 
 FIRST_TERM, LONGEST_TERM = 60, 86_400
-TERM_PER_SECOND_LOST = 10
+TERM_PER_SECOND_LOST = 4
 FIRST_RECALL, LONGEST_RECALL = 5, 1800
 """The part of a term that is served even if the job can't go on without the device."""
 

@@ -1,6 +1,7 @@
 """The phases that every kind of round shares: have the work done, then sum its results."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import UnionType
 from typing import Any, TypeVar
 
 from coordinator.fleet.peer import Peer
@@ -10,8 +11,9 @@ from edge_agent.core.compression.exact import WideRange
 from edge_agent.core.compression.layout import Codec, Layout, PlainSum, Total
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.masking.aggregator import Aggregator, Entries
-from edge_agent.core.masking.exchange import Confirmation, Context, Entry, Release, Shares, Upload
-from edge_agent.core.masking.graph import graph_for
+from edge_agent.core.masking.disputes import culprits
+from edge_agent.core.masking.exchange import Complaint, Confirmation, Context, Entry, Release, Shares, Upload
+from edge_agent.core.masking.graph import Graph, graph_for
 from edge_agent.core.masking.ring import Vector
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Request, Terms
 from edge_agent.core.records import pack
@@ -148,30 +150,63 @@ class Sums:
                 pack(layout),
                 layout.rings,
             )
-            quorum = max(graph.fewest_survivors, self._quorum)
             try:
-                yield self._ask("key shares", aggregator.roster, Shares, aggregator.take_shares, quorum)
-                self._before_upload(self._round.members)
-                yield self._ask("uploads", aggregator.relay, Upload, aggregator.take_upload, quorum, layout)
-                yield self._ask(
-                    "confirmations",
-                    aggregator.survivors_for,
-                    Confirmation,
-                    aggregator.take_confirmation,
-                    graph.fewest_survivors,
-                )
+                yield from self._gather_uploads(aggregator, graph, layout)
             except TooFew:
+                self._blame(aggregator)
                 continue  # Nothing has been released, so those that remain can start over with new keys.
-            self.revealed = True
-            yield self._ask(
-                "unmasking shares",
-                aggregator.confirmations,
-                Release,
-                aggregator.take_release,
-                graph.threshold,
-            )
-            self.contributors = aggregator.uploaders
-            return aggregator.unmask(self._round.masker)
+            try:
+                return (yield from self._unmask(aggregator, graph))
+            except TooFew:
+                self._blame(aggregator)
+                raise
+
+    def _gather_uploads(self, aggregator: Aggregator, graph: Graph, layout: Layout) -> Script[None]:
+        quorum = max(graph.fewest_survivors, self._quorum)
+        yield self._ask("key shares", aggregator.roster, Shares, aggregator.take_shares, quorum)
+        self._before_upload(self._round.members)
+        yield self._ask(
+            "uploads", aggregator.relay, Upload | Complaint, aggregator.take_upload, quorum, layout
+        )
+        if aggregator.disputes:
+            if len(aggregator.uploaders) < quorum:
+                raise TooFew("too many devices were dealt bad shares")
+            self._round.dismiss(holder for _, holder in aggregator.disputes)
+        yield self._ask(
+            "confirmations",
+            aggregator.survivors_for,
+            Confirmation,
+            aggregator.take_confirmation,
+            graph.fewest_survivors,
+        )
+
+    def _unmask(self, aggregator: Aggregator, graph: Graph) -> Script[Vector]:
+        self.revealed = True
+        yield self._ask(
+            "unmasking shares", aggregator.confirmations, Release, aggregator.take_release, graph.threshold
+        )
+        self.contributors = aggregator.uploaders
+        try:
+            total = aggregator.unmask(self._round.masker)
+        except BadSum as fault:
+            if aggregator.disputes:  # The next attempt can do without the cause, so it is no reason to pause.
+                raise TooFew(str(fault)) from fault
+            raise
+        self._bench_culprits(aggregator)
+        return total
+
+    def _blame(self, aggregator: Aggregator) -> None:
+        """For an exchange that fell through. If most devices left, the network is at fault."""
+        left = [device for device in aggregator.devices if device not in self._round.members]
+        if len(left) < self.devices:
+            for device in left:
+                self._round.sidelines.caution(device, "left a sum that needed it", self._round.now)
+        self._round.dismiss(self._bench_culprits(aggregator))
+
+    def _bench_culprits(self, aggregator: Aggregator) -> list[str]:
+        for device in (found := sorted(culprits(aggregator.disputes))):
+            self._round.sidelines.bench(device, "dealt, released or claimed bad shares", self._round.now)
+        return found
 
     def _collect(self, layout: Layout, add: Callable[[Sequence[bytes]], None]) -> Script[None]:
         self.cohort_size, self.contributors, self.revealed = self.devices, [], True
@@ -188,7 +223,7 @@ class Sums:
         self,
         what: str,
         request: Callable[[str], Request],
-        reply: type,
+        reply: type | UnionType,
         take: Callable[[str, Any], None],
         quorum: int,
         upload: Layout | None = None,

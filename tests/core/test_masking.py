@@ -194,9 +194,13 @@ def test_one_bad_share_spoils_nothing():
     shares = cohort.first.share(roster_of(cohort.entries))
     shares.by_recipient[cohort.ids[1]] = bytes(82)
     cohort.aggregator.take_shares(cohort.ids[0], shares)
+    victim, *others = cohort.ids[1], cohort.ids[0], *cohort.ids[2:]
+    complaint = cohort.members[victim].mask(cohort.aggregator.relay(victim), cohort.vectors[victim])
+    cohort.aggregator.take_upload(victim, complaint)
     for step in (cohort.upload, cohort.confirm, cohort.release):
-        step(cohort.ids)
-    assert unmasked(cohort) == exact_sum(cohort, cohort.ids)
+        step(others)
+    assert unmasked(cohort) == exact_sum(cohort, others)
+    assert cohort.aggregator.disputes == [(cohort.ids[0], victim)]
 
 
 def test_a_device_never_masks_twice():

@@ -30,8 +30,8 @@ TRAINING = {
 }
 QUERY = {"name": "q", "data": {"name": "d"}, "query": {"kind": "count"}}
 NUMBERS = [0, 1, 2, 3, 7, 16, -1, 0.5, 0.999, 1e-320, 1e-9, 10**5, 2**63, 10**400, 1e308, math.inf, math.nan]
-WORDS = """a b mean sum count histogram quantiles distinct heavy_hitters moments row central adam none quantize
-subsample low_rank topk fedbuff fedadam krum ifca scaffold median_of_means trimmed_mean ditto a>1 a=b
+WORDS = """a b mean sum count histogram quantiles distinct heavy_hitters moments row central adam none
+quantize subsample low_rank topk fedbuff fedadam krum ifca scaffold median_of_means trimmed_mean ditto a>1 a=b
 2024-01-01 0001-01-01 9999-12-31T23:59:59-23:00 \0 ../x"""
 VALUES = [*NUMBERS, True, False, "", *WORDS.split(), [], {}]
 

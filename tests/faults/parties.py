@@ -19,6 +19,19 @@ class Killed(BaseException):
     """Like SIGKILL, it gets past every `except Exception`."""
 
 
+class Thrifty(Coordinator):
+    """No operator changes anything here, and reading the store is most of what a simulated second costs."""
+
+    _read_at = -math.inf
+
+    def sync(self, now):
+        if now >= self._read_at:
+            super().sync(now)
+            self._read_at = now + 30
+        self._sync_at = now + 2
+        self._scheduler.look_again()
+
+
 class Party:
     def __init__(self, world, name):
         self.world, self.name, self.endpoint = world, name, None
@@ -83,7 +96,7 @@ class Party:
 class Server(Party):
     def build(self):
         self.world.witness.forget_unstored()
-        return Coordinator(self.world.stage.fleet.home, self.world.stage.store, self.entropy)
+        return Thrifty(self.world.stage.fleet.home, self.world.stage.store, self.entropy)
 
     def send(self, address, packet):
         for agent in self.world.agents.values():

@@ -1,5 +1,6 @@
 """Runs seeds. A seed chooses the scenario and everything that happens in it."""
 
+import gc
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +20,13 @@ def simulation():
         for stand_in in [*cheap_curves(), patch("os.fsync", lambda _: None)]:
             stack.enter_context(stand_in)
 
+        stack.callback(gc.unfreeze)
+
         def run(seed):
             if (index := seed % len(SCENARIOS)) not in stages:
                 with patch("time.time", lambda: DATE), patch("os.urandom", seeded(bytes(32))):
                     stages[index] = stack.enter_context(closing(Stage(SCENARIOS[index], folder / str(index))))
+                gc.freeze()  # Looking through every library's objects would take a fifth of the time.
             return World(stages[index], seed).run()
 
         yield run

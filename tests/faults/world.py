@@ -8,7 +8,6 @@ from unittest.mock import patch
 
 from sqlalchemy import event
 
-from coordinator import service
 from coordinator.store.queries import Queries
 from coordinator.store.tasks import Tasks
 from edge_agent.core.protocol import chunks, messages
@@ -22,8 +21,6 @@ from tests.faults.witness import Witness, after
 DATE = 1_800_000_000
 PATIENCE = 3 * 3600
 """How long after the last fault a task may take to end."""
-SYNC_SECONDS = 10
-"""No operator changes anything here, and reading the store is what a simulated second costs."""
 STEPS_PER_DEVICE = 40
 """About how many a run with no faults takes."""
 WEIGHTS = {"a send": 1, "a write to the ledger": 1, "a commit": 4, "a stored sum": 20}
@@ -111,7 +108,6 @@ class World:
 
         return [
             patch("time.time", lambda: DATE + self.now),
-            patch.object(service, "SYNC_SECONDS", SYNC_SECONDS),
             patch.object(Participation, "reply", mischievous),
             patch.object(Ledger, "_transaction", mortal),
             after(Tasks, "commit_round", lambda *_: self.step("a stored sum")),
@@ -149,8 +145,9 @@ class World:
         self.clock.at(self._calm_at, self._set_weather, Weather())
         if weather != Weather():
             self._note("bad links", weather)
+        paces = random.choice([[0.1], [0.1, 1], [0.1, 1, 12]])
         for agent in agents:
-            agent.work_seconds = random.choice([0.1, 0.1, 1, 12])
+            agent.work_seconds = random.choice(paces)
         if random.random() < 0.25:  # This fault never stops.
             agent, (habit, mischief) = random.choice(agents), random.choice(list(MISCHIEF.items()))
             agent.mischief = mischief

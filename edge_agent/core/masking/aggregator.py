@@ -67,9 +67,9 @@ class Aggregator:
         self.disputes: list[Dispute] = []
         self._graph, self._entries, self._layout = graph, entries, layout
         self._positions = {entry.device: position for position, entry in enumerate(entries)}
-        self._devices = list(self._positions)
+        self.devices = list(self._positions)
         self._cohort = cohort_digest(entries)
-        self._roster = roster_digest(context, self.roster(self._devices[0]))
+        self._roster = roster_digest(context, self.roster(self.devices[0]))
         self._sum = RunningSum(rings)
         self._shares: dict[str, Shares] = {}
         self._uploaded: set[str] = set()
@@ -163,10 +163,10 @@ class Aggregator:
 
     def _neighbours(self, device: str) -> list[str]:
         own = self._positions[device]
-        return [self._devices[position] for position in self._graph.around(own) if position != own]
+        return [self.devices[position] for position in self._graph.around(own) if position != own]
 
     def _holders(self, device: str) -> list[str]:
-        return [self._devices[position] for position in self._graph.holders(self._positions[device])]
+        return [self.devices[position] for position in self._graph.holders(self._positions[device])]
 
     def _released(self, device: str) -> Iterator[tuple[int, bytes]]:
         """The shares of its secret, by their holders' places. One that was held back is empty."""
