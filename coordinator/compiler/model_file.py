@@ -12,6 +12,8 @@ from onnx import external_data_helper, helper, inliner, numpy_helper, version_co
 
 from coordinator.compiler.graph import OPSET
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.protocol.blobs import MAX_BLOB_BYTES
+from edge_agent.core.settings import require
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # Operators that only lay their first input out anew.
@@ -26,6 +28,10 @@ def read_model(source: str | Path | bytes) -> onnx.ModelProto:
     """Returns a valid, self-contained model."""
     label = "The model" if isinstance(source, bytes) else str(source)
     try:
+        size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
+        require(
+            size <= MAX_BLOB_BYTES, f"{label} is over 2 GiB, the most that ONNX holds. Use a smaller one."
+        )
         model = onnx.load_model_from_string(
             source if isinstance(source, bytes) else Path(source).read_bytes()
         )

@@ -51,7 +51,7 @@ class Cohort:
     def upload(self, devices):
         masked = {device: [values.copy() for values in self.vectors[device]] for device in devices}
         for device, vector in masked.items():
-            self.members[device].mask(self.aggregator.relay(device), vector)
+            assert not self.members[device].mask(self.aggregator.relay(device), vector)
             self.aggregator.take_upload(device, Upload(pack_vector(self.rings, vector)))
         return masked
 

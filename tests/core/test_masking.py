@@ -184,8 +184,12 @@ def test_a_device_uploads_only_under_enough_real_peers_masks():
     cohort = Cohort(10).through("share")
     real = cohort.aggregator.relay(cohort.ids[0]).by_sender
     padded = {peer: sealed if index < 6 else bytes(82) for index, (peer, sealed) in enumerate(real.items())}
+    assert cohort.first.mask(Relay(padded), cohort.vectors[cohort.ids[0]]).dealers == list(real)[6:]
+    with pytest.raises(BadMessage, match="out of turn"):
+        cohort.confirm(cohort.ids[:1])
+    second, few = cohort.ids[1], list(cohort.aggregator.relay(cohort.ids[1]).by_sender.items())[:6]
     with pytest.raises(SitOut):
-        cohort.first.mask(Relay(padded), cohort.vectors[cohort.ids[0]])
+        cohort.members[second].mask(Relay(dict(few)), cohort.vectors[second])
 
 
 def test_one_bad_share_spoils_nothing():
@@ -277,8 +281,8 @@ def test_a_device_shown_another_layout_cannot_be_summed_with_the_rest():
     cohort = Cohort(5)
     cohort.aggregator.take_shares(cohort.ids[0], cohort.first.share(roster_of(cohort.entries, b"another")))
     cohort.share(cohort.ids[1:])
-    with pytest.raises(SitOut):
-        cohort.upload(cohort.ids[:1])
+    relay = cohort.aggregator.relay(cohort.ids[0])
+    assert cohort.first.mask(relay, cohort.vectors[cohort.ids[0]]).dealers == cohort.ids[1:]
 
 
 def test_false_shares_are_noticed():

@@ -16,9 +16,9 @@ from edge_agent.core.protocol.session import Session
 
 def pair():
     first, second = AgreementKey(b"\x08" * 32), AgreementKey(b"\x10" * 32)
-    return Session(first, second.public, role="device", now=0), Session(
-        second, first.public, role="coordinator", now=0
-    )
+    coordinator = Session(second, first.public, role="coordinator", now=0)
+    coordinator.expect(100 * CHUNK_BYTES)
+    return Session(first, second.public, role="device", now=0), coordinator
 
 
 def piece(size, tag=0):

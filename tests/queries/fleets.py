@@ -53,7 +53,8 @@ class QueryFleet(MemoryFleet):
         """Makes these devices eligible, and no others."""
         for index, conditions in enumerate(self.conditions):
             conditions.blockers = () if index in indices else ("charging",)
-            self._crowd._deadlines[self.devices[index].id] = self.network.now
+        for device in self.alive:
+            self._crowd.wake(device)
         return self
 
     def answers(self):
