@@ -152,7 +152,9 @@ def _noise_rows(task: Task, plan: Plan) -> list[tuple[str, str]]:
     privacy, noise, devices = task.privacy, task.noise, task.training.devices_per_round
     assert noise
     measures = PrivateAveraging(task, plan, os.urandom).measures
-    ratio = _deviation(task, measures[learning.UPDATE]) / (STEPS_PER_VALUE * devices)
+    update, values = measures[learning.UPDATE], sum(map(math.prod, plan.shapes.values()))
+    # The noise on padding is dropped, and that on a sample is scaled up with it.
+    ratio = _deviation(task, update) / (STEPS_PER_VALUE * devices) * math.sqrt(values / update.size)
     loss_noise = _share_noise(task, measures[learning.LOSS]) * privacy.loss_bound
     clip = f"{'adaptive, from' if privacy.adaptive_clipping else 'fixed at'} {privacy.clip or DEFAULT_CLIP:g}"
     return [

@@ -2,6 +2,7 @@ import os
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from coordinator.compression.channels import Exact, channels_for
@@ -92,6 +93,15 @@ def test_the_cohort_that_is_said_to_be_needed_makes_noise_equal_to_signal(proble
     said = forecast(problem, devices_per_round=needed, **settings)
     assert float(re.search(r"noise is ([\d.]+) times", said)[1]) == pytest.approx(1, abs=0.01)
     assert f"{5 * needed:,} devices that turn up" in said
+
+
+@pytest.mark.parametrize("compression", [{}, {"name": "subsample", "fraction": 0.1}], ids=str)
+def test_the_forecast_of_noise_is_what_a_round_adds_to_the_model(tmp_path, problem, compression):
+    tables = {"privacy": NOISED | {"clip": 1}, "compression": compression}
+    said = forecast(problem, fleet=4, rounds=1, **tables)
+    with MemoryFleet(tmp_path / "home", problem.devices, problem.task(rounds=1, tables=tables)) as fleet:
+        moved = np.linalg.norm(fleet.run().weights["weight"] - problem.start)
+    assert float(re.search(r"noise is ([\d.]+) times", said)[1]) == pytest.approx(moved, rel=0.1)
 
 
 def test_the_forecast_warns_of_a_loose_delta_and_of_devices_own_limit(problem):

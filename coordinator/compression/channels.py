@@ -18,6 +18,8 @@ from edge_agent.core.randomness import SEED_BYTES, Entropy, random_signs
 SMALL_MODEL = 4096
 """By default a model with no more values than this travels exactly, as does any tensor below one block."""
 
+_FLOAT32_BITS, _SPARE_BITS = 24, 10
+
 
 class Channel:
     """This one sends everything, rotated into a narrow ring."""
@@ -47,7 +49,18 @@ class Exact(Channel):
     predicts = False
 
     def codec(self, length: int, devices: int, bound: float | None, entropy: Entropy) -> Codec:
-        return self.gauge.exact(length, devices, bound, bits=self.bits or 64)
+        bits = self.bits or 64
+        return self.gauge.exact(length, devices, bound, bits=bits, spare=bits / 3)
+
+
+class Precise(Exact):
+    """The fewest whole bytes, from six, in which all devices' rounding stays below that of a float32."""
+
+    def codec(self, length: int, devices: int, bound: float | None, entropy: Entropy) -> Codec:
+        # A value is sqrt(length) times below the bound. Devices that disagree also shrink the total.
+        needed = _FLOAT32_BITS + _SPARE_BITS + math.log2(math.sqrt(length) * devices)
+        bits = min(max(8 * math.ceil(needed / 8), 48), 64)
+        return self.gauge.exact(length, devices, bound, bits=bits, spare=_SPARE_BITS)
 
 
 class Sampled(Channel):
@@ -151,7 +164,10 @@ def channels_for(
         if name in plan.statistics or settings.name == "none" or small_model
     ]
     rest = [index for index in sizes if index not in exact]
-    channels: list[Channel] = [Exact([index], sizes[index]) for index in exact]
+    narrow = {index for index in exact if settings.name == "none" and sizes[index] > SMALL_MODEL}
+    channels: list[Channel] = [
+        (Precise if index in narrow else Exact)([index], sizes[index]) for index in exact
+    ]
     if not rest:
         return channels
     total, bits, rank = sum(sizes[index] for index in rest), settings.bits, settings.rank or 8

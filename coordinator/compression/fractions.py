@@ -27,10 +27,13 @@ OVERSHOOT = 0.12
 """The share of its gap that a sent value may close beyond those that weren't sent."""
 WELL_EXPLAINED, FAST_SHRINKING = 0.8, 0.1
 """A total that repeats the last but is this much shorter is closing its gap too fast for a sample."""
+COLLAPSE = 0.5
+"""So is one that has shrunk to this share of the last, wherever it points."""
 PROBE = 0.25
 """Of the sampling noise that can be foreseen, this share is left in, to see how training answers it."""
 
 _ROWS_EXAMINED = 256
+_MOST_DIRECTIONS, _WEAKEST_DIRECTION = 32, 0.1
 
 
 class Fraction:
@@ -58,15 +61,26 @@ class Fraction:
             return update
         sampled = projection.lift(projection.apply(whole), self._size)
         slope, explained = _fit(update, sampled)
-        closing_in = last is whole and explained > WELL_EXPLAINED and slope < 1 - FAST_SHRINKING
+        repeats = explained > WELL_EXPLAINED and slope < 1 - FAST_SHRINKING
+        closing_in = last is whole and (repeats or norm(update) < COLLAPSE * norm(sampled))
         self._rest = FEWEST_ROUNDS if closing_in else max(self._rest - 1, 0)
         if self._rest:
             self.value, self._falls = 1.0, 0
         # The last whole total foretells part of this one, which then needs no sample to stand for it. In a
         # regression that is nearly all, so trying a sample on one does it next to no harm.
         if overshot or closing_in:
-            return slope * whole + sent * (update - slope * sampled)
+            return slope * whole + self._smoothed(update - slope * sampled, whole, sent)
         return update + (1 - PROBE) * slope * (whole - sampled)
+
+    def _smoothed(self, lifted: Floats, whole: Floats, sent: float) -> Floats:
+        """Along the leading directions of `whole`, a sample stands for all values. Elsewhere, for itself."""
+        if sent == 1:
+            return lifted
+        matrix = lifted.reshape(self._rows, -1)
+        left, right = _leading_directions(whole.reshape(matrix.shape), sent * min(matrix.shape) / RANK_FACTOR)
+        rest = matrix - left @ (left.T @ matrix)
+        rest -= rest @ right.T @ right
+        return lifted - (1 - sent) * rest.ravel()
 
     def _follow_rank(self, update: Floats, sent: float) -> None:
         wanted = _safe_fraction(update.reshape(self._rows, -1) / np.abs(update).max(), sent)
@@ -82,6 +96,16 @@ def _fit(values: Floats, reference: Floats) -> tuple[float, float]:
     """The slope by least squares, and the share of the energy that it explains."""
     along = float(np.einsum("i,i", values, reference, dtype=np.float64)) / (length := norm(reference) or 1)
     return along / length, (along / norm(values)) ** 2
+
+
+def _leading_directions(matrix: Floats, most: float) -> tuple[Floats, Floats]:
+    """Its strong singular vectors on each side, by a step of power iteration from its longest columns."""
+    matrix = matrix / np.abs(matrix).max()
+    longest = np.argsort(np.square(matrix).sum(axis=0))[-min(math.ceil(most), _MOST_DIRECTIONS) :]
+    basis = np.linalg.qr(matrix @ (matrix.T @ matrix[:, longest]))[0]
+    left, strengths, right = np.linalg.svd(basis.T @ matrix, full_matrices=False)
+    strong = strengths > _WEAKEST_DIRECTION * strengths[0]
+    return basis @ left[:, strong], right[strong]
 
 
 def _safe_fraction(matrix: Floats, sent: float) -> float:

@@ -48,9 +48,9 @@ class Gauge:
     def steady(self) -> bool:
         return len(self.levels) >= 2 and max(self.levels) <= STEADY_RATIO * min(self.levels)
 
-    def exact(self, size: int, devices: int, bound: float | None, *, bits: int) -> FixedPoint:
-        """A third of the bits are spare either way. Without `bound`, it is predicted."""
-        return FixedPoint(size, 2 ** (2 * bits / 3) / (bound or self.bound * devices * math.sqrt(size)), bits)
+    def exact(self, size: int, devices: int, bound: float | None, *, bits: int, spare: float) -> FixedPoint:
+        """`spare` bits are room for the total to outgrow `bound`. Without `bound`, it is predicted."""
+        return FixedPoint(size, 2 ** (bits - spare) / (bound or self.bound * devices * math.sqrt(size)), bits)
 
     def rotated(
         self,

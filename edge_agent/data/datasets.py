@@ -44,16 +44,23 @@ class Datasets:
 
     def describe(self, name: str) -> str:
         with reporting(name):
-            if name in self._providers:
-                return _describe_arrays("application", call_provider(name, self._providers[name]))
+            if rows := self.arrays(name):
+                kind = "application" if name in self._providers else find_files(self._folder, name).format
+                return _describe_arrays(kind, rows)
             files = find_files(self._folder, name)
-            if files.format == "npy":
-                return _describe_arrays("npy", map_npy(*files.paths))
-            if files.format == "npz":
-                return _describe_arrays("npz", read_npz(*files.paths))
             return _describe_table(
                 files.format, Table(files.paths[0], growing=self._is_growing(*files.paths))
             )
+
+    def arrays(self, name: str) -> Rows | None:
+        """As they are stored, with no value looked at. None for a table."""
+        with reporting(name):
+            if name in self._providers:
+                return call_provider(name, self._providers[name])
+            files = find_files(self._folder, name)
+            if files.format == "npy":
+                return map_npy(*files.paths)
+            return read_npz(*files.paths) if files.format == "npz" else None
 
     def _read(self, spec: DataSpec) -> Rows:
         if spec.name in self._providers:

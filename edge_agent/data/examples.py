@@ -68,7 +68,7 @@ class Examples:
 def select_examples(rows: Rows, spec: DataSpec, input_shape: tuple[int, ...], part: Part) -> Examples:
     if len(rows.x) == 0:
         raise SitOut(Reason.NO_ROWS, f"{rows.source} has no rows. Add some.")
-    features_first = _features_first(rows, spec, input_shape)
+    features_first = takes_features_first(rows, spec, input_shape)
     fill = fill_values(rows, spec)
     has_features, has_label = usable_rows(rows, spec, fill)
     window = spec.window or 1
@@ -82,7 +82,7 @@ def select_examples(rows: Rows, spec: DataSpec, input_shape: tuple[int, ...], pa
     return Examples(x, _labels(rows.y[starts + window - 1], spec))
 
 
-def _features_first(rows: Rows, spec: DataSpec, input_shape: tuple[int, ...]) -> bool:
+def takes_features_first(rows: Rows, spec: DataSpec, input_shape: tuple[int, ...]) -> bool:
     """Whether the model takes windows as (features, window). Refuses rows that fit it in no way."""
     shape = (spec.window, *rows.x.shape[1:]) if spec.window else rows.x.shape[1:]
     if reshapes(shape, input_shape):

@@ -28,6 +28,7 @@ from edge_agent.core.segments import (
     evaluation_segments,
 )
 from edge_agent.data import Part
+from edge_agent.data.examples import takes_features_first
 from edge_agent.data.limits import DATASET_ALLOWANCE
 from edge_agent.data.scan import answer_from
 from edge_agent.device.consent import check_memory, check_time
@@ -35,18 +36,11 @@ from edge_agent.device.lesson import LocalLesson
 from edge_agent.device.memories import Memories
 from edge_agent.device.study import Study
 from edge_agent.device.workshop import Workshop
+from edge_agent.training.examples import Targets
 from edge_agent.training.inference import InferenceModel
 
-# Whether these arise depends on the values in the data, so under noise even sitting out would say something.
-_TELLING = {
-    Reason.NO_ROWS,
-    Reason.MISSING_VALUES,
-    Reason.BAD_LABELS,
-    Reason.DATA_NOT_FINITE,
-    Reason.UPDATE_NOT_FINITE,
-    Reason.UNREADABLE_DATA,
-    Reason.BAD_PLAN,  # A graph can be made to fail on some values.
-}
+# Whether any other fault arises can depend on the rows, so under noise even sitting out would say something.
+_HARMLESS = {Reason.NOT_ELIGIBLE, Reason.NO_DATASET, Reason.MISSING_COLUMN}
 
 
 class Job:
@@ -124,7 +118,7 @@ class Job:
         if not work.clipping:
             raise BadMessage("noise with no clip")
         counts = partial(study.train_privately, work, self._entropy)
-        return self._whatever_the_data(counts, study.private_measures(work))
+        return self._whatever_the_data(counts, study.private_measures(work), study.plan)
 
     def _evaluate(self, work: Evaluation) -> Contribution:
         study = self._study(work)
@@ -137,7 +131,7 @@ class Job:
                 loss / work.loss_bound if loss < work.loss_bound else 1, accuracy
             )
 
-        return self._whatever_the_data(counts, learning.EVALUATION_MEASURES)
+        return self._whatever_the_data(counts, learning.EVALUATION_MEASURES, study.plan)
 
     def _compare(self, work: Comparison) -> Contribution:
         examples, *current = self._score(work, work.current)
@@ -160,17 +154,33 @@ class Job:
         return result.examples, result.loss, result.accuracy or 0
 
     def _whatever_the_data(
-        self, counts: Callable[[], learning.Counts], measures: Mapping[str, Measure]
+        self, counts: Callable[[], learning.Counts], measures: Mapping[str, Measure], plan: Plan | None = None
     ) -> Contribution:
         try:
             return Contribution(counts(), measures)
-        except SitOut as fault:
-            if fault.reason not in _TELLING or not self._terms.noise:
+        except Exception as error:
+            fault = error if isinstance(error, SitOut) else SitOut(Reason.DEVICE_ERROR, f"{error!r:.500}")
+            if fault.reason in _HARMLESS or not self._terms.noise:
                 raise
-            self.concealed = fault
-            return Contribution(
-                {name: np.zeros(each.size, np.int64) for name, each in measures.items()}, measures
-            )
+        self._checkpoint()  # The owner's limit on time is no secret: the coordinator has a clock.
+        if plan:
+            self._require_shapes(plan)
+        self.concealed = fault
+        return Contribution(
+            {name: np.zeros(each.size, np.int64) for name, each in measures.items()}, measures
+        )
+
+    def _require_shapes(self, plan: Plan) -> None:
+        """A wrong shape is told, so it is checked where no bad value can fail first and hide it."""
+        data = self._terms.work.data
+        DATASET_ALLOWANCE.set(self._workshop.policy.max_memory_mb * MEGABYTE)  # Whatever the plan's size.
+        try:
+            if rows := self._workshop.datasets.arrays(data.name):  # The task itself gives a table's shape.
+                takes_features_first(rows, data, plan.input_shape)
+                Targets(plan.scoring, np.zeros((0, *rows.y.shape[1:])), 0)
+        except SitOut as fault:
+            if fault.reason == Reason.WRONG_SHAPE:
+                raise
 
     def _study(self, work: OnPlan) -> Study:
         workshop, held = self._workshop, self._held

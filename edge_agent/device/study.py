@@ -26,7 +26,7 @@ class Study:
     def __init__(self, terms: Terms, workshop: Workshop, lesson: LocalLesson, models: list[Weights]) -> None:
         self._terms, self._workshop, self._trainer = terms, workshop, lesson.trainer
         self._rule, self._personalization = lesson.method.rule, lesson.method.personalization
-        self._models, self._lesson = models, lesson
+        self._models, self._lesson, self.plan = models, lesson, lesson.trainer.plan
 
     def train(self, work: Training) -> Contribution:
         outcome, task, keepsakes = self._run(), self._terms.task, self._workshop.keepsakes
@@ -49,7 +49,7 @@ class Study:
             work.projections,
             outcome,
             self._rule,
-            self._trainer.plan,
+            self.plan,
             examples=self._lesson.examples,
         )
         return replace(contribution, on_sent=on_sent)
@@ -96,9 +96,7 @@ class Study:
         local = self._trainer.local_weights()
         if self._workshop.on_model and all(np.isfinite(each).all() for each in (weights | local).values()):
             values = {name: Tensor.of(tensor) for name, tensor in local.items()}
-            self._workshop.on_model(
-                self._terms.name, replace(self._trainer.plan, local_values=values), weights
-            )
+            self._workshop.on_model(self._terms.name, replace(self.plan, local_values=values), weights)
 
     def _changes(self, outcome: Outcome, projections: Sequence[Projection]) -> list[Floats]:
         """For each projection, its tensors end to end. Their places count on from slot to slot."""

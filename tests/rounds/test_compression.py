@@ -2,8 +2,11 @@ import numpy as np
 import onnx
 import pytest
 
+from coordinator.compression.channels import Automatic, Precise
+from edge_agent.core.compression.layout import Layout
 from edge_agent.core.protocol.publication import PUBLICATION_MARK
 from edge_agent.core.protocol.topics import EVERYONE
+from edge_agent.core.randomness import seeded
 from tests.tasks import Regression, linear_model
 
 CODECS = {
@@ -135,6 +138,7 @@ def test_a_model_is_published_once_and_a_device_that_misses_it_asks_again(tmp_pa
 
     fleet.tamper = watch
     problem.assert_matches(fleet.run().weights, [range(5)])
+    assert fleet.rounds[0].bytes_up < 5 * 6.1 * 300_300
     assert all(packet.startswith(PUBLICATION_MARK) for packet in published)
     assert 1_000_000 < sum(map(len, published)) < 1_250_000
     assert fleet.rounds[0].bytes_down == pytest.approx(
@@ -157,3 +161,31 @@ def test_trying_a_sample_does_no_harm_to_a_regression_of_low_rank(tmp_path, flee
         problem.fedavg([range(3)] * rounds)[1], rel=0.03
     )
     assert (fleet.rounds[1].bytes_up < fleet.rounds[0].bytes_up / 2) == (rounds == 10)
+
+
+@pytest.mark.parametrize(("rank", "pace"), [(1, 0.4), (8, 0.4), (1, 0.8)])
+def test_a_regression_that_converges_fast_doesnt_fall_behind_for_the_sample(rank, pace):
+    """Each round closes a share of the gap that differs by direction, as many local steps do."""
+    random, entropy = np.random.default_rng(0), seeded(bytes(32))
+    x = random.standard_normal((600, 300))
+    curvatures, axes = np.linalg.eigh(x.T @ x / len(x))
+    closes = axes * (1 - (1 - pace) ** curvatures) @ axes.T
+    plain = gap = random.standard_normal((200, rank)) @ random.standard_normal((rank, 300))
+    channel, sent = Automatic(0, gap.shape), []
+    for _ in range(10):
+        projection = channel.projection(entropy)
+        sent.append(projection.apply(np.float32(gap @ closes).ravel()))
+        gap, plain = gap - channel.lift(projection, sent[-1]).reshape(gap.shape), plain - plain @ closes
+    assert sent[1].size < gap.size / 3
+    assert np.square(gap).sum() == pytest.approx(np.square(plain).sum(), rel=0.03)
+
+
+@pytest.mark.parametrize(("size", "devices", "width"), [(5000, 3, 6), (200_000, 16, 6), (5000, 400, 7)])
+def test_none_sums_more_precisely_than_a_float32_holds(size, devices, width):
+    updates = np.random.default_rng(0).standard_normal((devices, size), np.float32)
+    bound = np.sqrt(devices * np.square(updates, dtype=float).sum())
+    layout = Layout({"u": Precise([0], size).codec(size, devices, bound, seeded(bytes(32)))})
+    total = sum(layout.encode({"u": update}, seeded(bytes(32)))[0] for update in updates)
+    found, exact = layout.codecs["u"].decode(layout.split([total])["u"], devices), updates.sum(0, float)
+    assert np.linalg.norm(found - exact) < np.linalg.norm(np.float32(exact) - exact)
+    assert layout.packed_bytes == width * size

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ import pytest
 from coordinator.service import Coordinator
 from coordinator.simulation.simulate import simulate
 from coordinator.submission import read_submission
-from edge_agent.core.errors import Reason
+from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.masking.exchange import Shares, Upload
 from edge_agent.core.privacy.accounting import epsilon_for, rho_for
 from edge_agent.core.protocol.messages import Decline
+from edge_agent.training.trainer import Trainer
 from tests.tasks import Regression
 
 DELTA = 1e-6
@@ -167,6 +169,30 @@ def test_a_device_with_unusable_data_sends_noise_like_any_other(tmp_path, fleet_
     assert (fleet.rounds[0].devices, fleet.task.sat_out) == (4, {})
     assert fleet.history(0)[0].bytes_up == fleet.history(1)[0].bytes_up
     assert np.isfinite(fleet.weights["weight"]).all()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [SitOut(Reason.WRONG_SHAPE, "a token too high"), SitOut(Reason.POLICY, "many rows"), ZeroDivisionError()],
+    ids=repr,
+)
+def test_no_fault_that_rows_can_cause_is_told(tmp_path, fleet_for, monkeypatch, fault):
+    problem = Regression(tmp_path, [5] * 3)
+    monkeypatch.setattr(Trainer, "fit", Mock(side_effect=fault))
+    fleet = fleet_for(problem, noised(problem, rounds=1, epsilon=3)).idle(60)
+    assert ([row.devices for row in fleet.rounds], fleet.task.sat_out) == ([3], {})
+
+
+@pytest.mark.parametrize(("features", "outputs"), [(9, 2), (8, 3)])
+def test_a_wrong_shape_is_told_whatever_the_values_and_costs_nothing(tmp_path, fleet_for, features, outputs):
+    problem = Regression(tmp_path, [5] * 5)
+    for device, value in zip(problem.devices, [1, np.inf], strict=False):
+        x = np.ones((5, features), np.float32)
+        x[0] = value
+        np.savez(device / "points.npz", x=x, y=np.ones((5, outputs), np.float32))
+    fleet = fleet_for(problem, noised(problem, rounds=1, epsilon=3)).run()
+    assert fleet.task.sat_out == {"wrong_shape": 2}
+    assert spent(fleet, 0) == spent(fleet, 1) == 0
 
 
 @pytest.mark.parametrize(
