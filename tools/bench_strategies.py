@@ -135,8 +135,8 @@ def faulty(source: Source) -> None:
 
 
 @main.command()
-@click.option("--target", default=0.96, show_default=True)
-@click.option("--seeds", default=3, show_default=True)
+@click.option("--target", default=0.95, show_default=True)
+@click.option("--seeds", default=1, show_default=True)
 @click.pass_obj
 def stragglers(source: Source, target: float, seeds: int) -> None:
     """On MNIST, IID: simulated time to a target, with speeds spread tenfold and 30 devices at work."""

@@ -102,7 +102,7 @@ def check_mixed_fleet(python: Sequence[str | Path], folder: Path) -> None:
         for stage, before, after in zip(STAGES, models, models[1:], strict=False):
             _check_model(stage, before, after, devices)
         _check_history(json.loads(guest.ask("history", "--json")))
-        _check_kept_model(guest, models[-2])
+        _check_kept_model([guest.home.path, folder / "devices/first"], models[-2])
     except BaseException:
         for log in sorted(folder.rglob("*.log")):
             print(f"-- {log.relative_to(folder)}\n{log.read_text()[-2000:]}", file=sys.stderr)
@@ -178,12 +178,13 @@ def _check_history(history: list[dict]) -> None:
     print(f"The guest's history has all {len(rounds)} masked rounds.")
 
 
-def _check_kept_model(guest: Guest, model: Path) -> None:
-    predictor = TaskModels(guest.home.path / "tasks").predictor(LAST.name)
-    expect(predictor, "The guest kept no model.")
-    kept, sent = (
-        {name: tensor.tobytes() for name, tensor in weights.items()}
-        for weights in (predictor.weights(), read_weights(model))
-    )
-    expect(kept == sent, "The model that the guest kept differs from the coordinator's.")
-    print("The model that the guest kept is the coordinator's, bit for bit.")
+def _check_kept_model(homes: list[Path], model: Path) -> None:
+    """Models go down in steps of at most an eighth of a tensor's size, and every device must round alike."""
+    predictors = [TaskModels(AgentHome(home).tasks).predictor(LAST.name) for home in homes]
+    expect(all(predictors), "A device kept no model.")
+    guest, other = (predictor.weights() for predictor in predictors)
+    for name, sent in read_weights(model).items():
+        expect(guest[name].tobytes() == other[name].tobytes(), f"The guest's {name} differs from another's.")
+        near = np.abs(guest[name] - sent).max() <= np.sqrt(np.mean(sent**2)) / 16
+        expect(near, f"The guest's {name} is not the coordinator's.")
+    print("The model that the guest kept is another device's, bit for bit.")

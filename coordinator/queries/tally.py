@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coordinator.queries.pacing import Turnout
 from coordinator.query_output.wording import not_counted
@@ -14,6 +15,7 @@ from coordinator.store.tables import BatchRow, RoundRow, RunRow
 from edge_agent.core.privacy.accounting import epsilon_for
 from edge_agent.core.queries import Question
 from edge_agent.core.records import pack, unpack
+from edge_agent.core.settings import require
 
 
 class Tally:
@@ -93,8 +95,13 @@ class Tally:
     def _conclude(self, stage: int) -> None:
         batches = self._of(stage)
         parts = [unpack(batch.totals, dict[str, bytes]) for batch in batches]
-        totals = {
-            name: np.sum([np.frombuffer(part[name], "<i8") for part in parts], axis=0) for name in parts[0]
-        }
+        totals = {name: _add([np.frombuffer(part[name], "<i8") for part in parts]) for name in parts[0]}
         deviations = {name: math.hypot(*(batch.deviations[name] for batch in batches)) for name in totals}
         self.inquiry.conclude(totals, deviations, sum(len(batch.devices) for batch in batches))
+
+
+def _add(counts: list[NDArray[np.int64]]) -> NDArray[np.int64]:
+    fits = np.abs(np.sum(counts, axis=0, dtype=np.float64)).max() < 0.99 * 2**63
+    require(bool(fits), "The totals are too large to add up. Ask fewer devices, with `devices` or `labels`.")
+    total: NDArray[np.int64] = np.sum(counts, axis=0)
+    return total

@@ -18,6 +18,7 @@ from edge_agent.core.protocol.token import Token
 from edge_agent.enrol import enroll
 from edge_agent.state.home import AgentHome
 
+SERVING = "Serving fleet"
 FULL_PRIORITY = "[training]\nlow_priority = false\n"
 """Someone is waiting for these agents, and a busy machine would starve them."""
 
@@ -92,10 +93,11 @@ class ProcessFleet:
             home.path.mkdir(parents=True)
             home.data.symlink_to(folder, target_is_directory=True)
             home.settings_file.write_text(FULL_PRIORITY)
-        try:
-            enroll(
-                str(token), home=homes[0].path
-            )  # Alone, so that a broker that isn't there is waited for once.
+        while self.server and not any(SERVING in line for line in self.server.lines()):
+            self.require_serving()
+            time.sleep(0.02)
+        try:  # One goes alone, so that a broker that isn't there is waited for once.
+            enroll(str(token), home=homes[0].path)
         finally:
             self.require_serving()
         with ThreadPoolExecutor(16) as pool:

@@ -42,7 +42,7 @@ def _check_privacy(task: "Task", name: str) -> None:
         )
         require(
             not combining.group,
-            f"With {name}, each small group would carry a whole round's noise. Leave out it or `epsilon`.",
+            f"With {name}, each small group would carry a whole round's noise. Leave out one of them.",
         )
         require(
             rule.plain_mean,

@@ -135,4 +135,5 @@ class ClassColumn(Column):
 
 def _plain_number(text: str) -> float | None:
     values = set(readings(text).values())
-    return values.pop() if len(values) == 1 and text not in MISSING_WORDS else None
+    exact = len(values) == 1 and abs(min(values)) < 2**53  # A longer identifier would match its neighbours.
+    return values.pop() if exact and text not in MISSING_WORDS else None
