@@ -50,7 +50,7 @@ def show_mnist(source: Path, dealt: Path, seeds: range, network: str) -> None:
         rows.append([seed, first, f"{scores[-1]:.2%}"])
     training = submission.task.training
     show_table(
-        f"MNIST {network.upper()}, {training.devices_per_round} of 100 devices. The paper took {paper_rounds} rounds.",
+        f"MNIST {network.upper()}, {training.devices_per_round} a round. Published: {paper_rounds}.",
         ["Seed", f"First round at {goal:.0%}", f"Test accuracy after round {training.rounds}"],
         rows,
     )

@@ -1,128 +1,156 @@
-"""Times one training step in edgefed, torch and onnxruntime-training, side by side on one thread.
+"""Times one training step in edgefed, torch and onnxruntime-training, side by side.
 
-Each contender trains the same model on the same rows, in turn, and the median CPU time is reported.
-onnxruntime-training needs an environment of its own: give its Python with --peer, or one is made in build/.
+Each contender trains the same model on the same rows, in turn, and its median turn counts: CPU time on one
+thread, and elapsed time on more. onnxruntime-training needs an environment of its own: give its Python with
+--peer, or one is made in build/.
 """
 
 import copy
 import json
-import runpy
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
+from subprocess import PIPE
 from typing import Any
 
 import click
 import numpy as np
+import onnx.parser
 import torch
+from bench_step_models import REFERENCE, ROOT, UNTUNED, Subject
+from benchmarking.tables import show_table
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from coordinator import compile_model
 from edge_agent import Trainer
+from edge_agent.training.runtime import Session
 
-ROOT = Path(__file__).resolve().parents[1]
 PEER_PACKAGES = ["onnxruntime-training-cpu==1.19.2", "onnx==1.16.2", "numpy<2", "torch==2.13.0"]
+CONTENDERS = ["edgefed", "torch eager", "torch channels-last", "onnxruntime-training"]
 LEARNING_RATE = 0.01
-# Model, batch size, and steps in a turn.
-CASES = [("mnist_2nn", 10, 300), ("mnist_2nn", 64, 100), ("mnist_cnn", 10, 10), ("mnist_cnn", 32, 4)]
+FLOPS_A_TURN, MOST_STEPS = 1e9, 200
+# Each contender draws its own dropout.
+LOSSES_APART = 0.02
 
-# Trains for one pass over the rows, and returns the CPU seconds and the mean loss.
+# Trains for one pass over the rows, and returns the seconds and the mean loss.
 Turn = Callable[[], tuple[float, float]]
 
 
-def timed(epoch: Callable[[], float]) -> Turn:
+def timed(epoch: Callable[[], float], threads: int) -> Turn:
+    clock = time.thread_time if threads == 1 else time.perf_counter
+
     def turn() -> tuple[float, float]:
-        start = time.process_time()
+        start = clock()
         loss = epoch()
-        return time.process_time() - start, loss
+        return clock() - start, loss
 
     return turn
 
 
-def edgefed_turn(model: Path, x: Any, y: Any, batch_size: int) -> Turn:
+def edgefed_epoch(model: Path, x: Any, y: Any, batch_size: int, threads: int) -> Callable[[], float]:
     compiled = compile_model(model, loss="cross_entropy", batch_size=batch_size)
-    trainer = Trainer(compiled.plan)
+    trainer = Trainer(compiled.plan, threads=threads)
     trainer.set_weights(compiled.weights)
-    return timed(lambda: trainer.fit(x, y, learning_rate=LEARNING_RATE, shuffle=False))
+    return lambda: trainer.fit(x.numpy(), y.numpy(), learning_rate=LEARNING_RATE, shuffle=False)
 
 
-def torch_turn(module: Any, x: Any, y: Any, batch_size: int, layout: torch.memory_format) -> Turn:
+def torch_epoch(
+    module: Any, x: Any, y: Any, batch_size: int, layout: torch.memory_format
+) -> Callable[[], float]:
     module = copy.deepcopy(module).to(memory_format=layout)
     optimizer = torch.optim.SGD(module.parameters(), lr=LEARNING_RATE)
-    batches = list(zip(*(torch.from_numpy(array).split(batch_size) for array in (x, y)), strict=True))
+    batches = [(a, b.flatten()) for a, b in zip(x.split(batch_size), y.split(batch_size), strict=True)]
 
     def step(features: Any, labels: Any) -> float:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(module(features), labels)
+        loss = torch.nn.functional.cross_entropy(module(features).flatten(0, -2), labels)
         loss.backward()
         optimizer.step()
         return loss.item()
 
-    return timed(lambda: sum(step(*batch) for batch in batches) / len(batches))
+    return lambda: sum(step(*batch) for batch in batches) / len(batches)
 
 
-@contextmanager
-def peer_turn(python: Path, folder: Path, batch_size: int) -> Iterator[Turn]:
-    command = [
-        python,
-        Path(__file__).with_name("bench_step_peer.py"),
-        folder,
-        str(batch_size),
-        str(LEARNING_RATE),
-    ]
-    log_path = folder / "peer.log"
-    with (
-        log_path.open("w") as log,
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
-        ) as peer,
-    ):
+class Peer:
+    """onnxruntime-training, in a process that is started again if a model crashes it."""
 
-        def turn() -> tuple[float, float]:
-            print(file=peer.stdin, flush=True)
-            if not (line := peer.stdout.readline()):
-                needs = " ".join(PEER_PACKAGES)
-                raise click.ClickException(
-                    f"The peer stopped. It needs {needs}.\n{log_path.read_text()[-999:]}"
+    def __init__(self, python: Path, folder: Path) -> None:
+        self.folder, self._process = folder, None
+        self._command = [python, Path(__file__).with_name("bench_step_peer.py"), folder]
+
+    def ask(self, request: dict[str, Any]) -> Any:
+        """An answer in words says why it failed."""
+        log = self.folder / "peer.log"
+        if not self._process:
+            with log.open("w") as errors:
+                self._process = subprocess.Popen(
+                    self._command, stdin=PIPE, stdout=PIPE, stderr=errors, text=True
                 )
-            return tuple(json.loads(line))
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        if line := self._process.stdout.readline():
+            return json.loads(line)
+        return f"it ended with status {self.close()}, after {log.read_text()[-200:]!r}"
 
-        yield turn
+    def close(self) -> int | None:
+        process, self._process = self._process, None
+        if process:
+            process.communicate()
+        return process and process.returncode
 
 
-def measure(name: str, batch_size: int, steps: int, peer: Path, turns: int, folder: Path) -> dict[str, float]:
-    """Microseconds a step, for each contender."""
-    definition = runpy.run_path(str(ROOT / "models" / name / "model.py"))
-    module, random = definition["build"](), np.random.default_rng(0)
-    x = random.random((steps * batch_size, *definition["INPUT_SHAPE"]), np.float32)
-    y = random.integers(10, size=len(x))
+def flops_of(subject: Subject, batch_size: int) -> int:
+    """Three times the forward pass as written, whatever a contender really does."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.backends.mkldnn.flags(enabled=False),
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        x = subject.examples(batch_size)[0]
+        with FlopCounterMode(display=False) as counter:
+            subject.module(x)
+    return 3 * counter.get_total_flops()
+
+
+def sgemm_rate(threads: int, size: int = 768) -> float:
+    """The best GFLOP/s of ONNX Runtime's own matrix product."""
+    text = f"(float[{size}, {size}] x) => (float[{size}, {size}] y) {{ y = MatMul(x, x) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> sgemm {text}')
+    session, x = Session(model.SerializeToString(), threads=threads), np.ones((size, size), np.float32)
+    turn = timed(lambda: len(session.run({"x": x})), threads)
+    return 2 * size**3 / min(turn()[0] for _ in range(20)) / 1e9
+
+
+def measure(name: str, batch_size: int, threads: int, turns: int, peer: Peer) -> tuple[dict[str, float], int]:
+    """Seconds a step for each contender that can train the model, and the step's operations."""
+    subject, folder = Subject.named(name), peer.folder
+    flops = flops_of(subject, batch_size)
+    steps = int(np.clip(FLOPS_A_TURN // flops, 1, MOST_STEPS))
+    x, y = subject.examples(steps * batch_size)
     np.savez(folder / "data.npz", x=x, y=y)
-    export(module, x, folder / "model.onnx")
-    with peer_turn(peer, folder, batch_size) as in_peer:
-        contenders = {
-            "edgefed": edgefed_turn(folder / "model.onnx", x, y, batch_size),
-            "torch eager": torch_turn(module, x, y, batch_size, torch.preserve_format),
-            "torch channels-last": torch_turn(module, x, y, batch_size, torch.channels_last),
-            "onnxruntime-training": in_peer,
-        }
-        # The warm-up doubles as proof that they all do the same work.
-        losses = {label: turn()[1] for label, turn in contenders.items()}
-        if np.ptp(list(losses.values())) > 1e-3:
-            raise click.ClickException(f"The contenders disagree on the loss: {losses}")
-        seconds = [{label: turn()[0] for label, turn in contenders.items()} for _ in range(turns)]
-    return {label: 1e6 * median(row[label] for row in seconds) / steps for label in contenders}
-
-
-def export(module: Any, x: Any, path: Path) -> None:
-    """With the older exporter, whose files onnxruntime-training can still read."""
-    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "n"}, "y": {0: "n"}}}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (torch.from_numpy(x[:2]),), path, dynamo=False, opset_version=17, **names)
+    subject.export(folder / "peer.onnx", by_position=True)
+    epochs = [
+        edgefed_epoch(subject.export(folder / "model.onnx"), x, y, batch_size, threads),
+        torch_epoch(subject.module, x, y, batch_size, torch.preserve_format),
+        torch_epoch(subject.module, x, y, batch_size, torch.channels_last),
+    ]
+    contenders = {label: timed(epoch, threads) for label, epoch in zip(CONTENDERS, epochs, strict=False)}
+    if refusal := peer.ask({"batch_size": batch_size, "learning_rate": LEARNING_RATE, "threads": threads}):
+        click.echo(f"onnxruntime-training can't train {name}: {refusal}", err=True)
+    else:
+        contenders[CONTENDERS[-1]] = lambda: peer.ask({})
+    # The warm-up doubles as proof that they all do the same work.
+    losses = {label: turn()[1] for label, turn in contenders.items()}
+    if not np.ptp(list(losses.values())) < LOSSES_APART * losses["torch eager"]:
+        raise click.ClickException(f"The contenders disagree on the loss of {name}: {losses}")
+    seconds = [{label: turn()[0] for label, turn in contenders.items()} for _ in range(turns)]
+    return {label: median(row[label] for row in seconds) / steps for label in contenders}, flops
 
 
 def make_peer() -> Path:
@@ -134,22 +162,38 @@ def make_peer() -> Path:
     return python
 
 
+def row_for(times: dict[str, float], flops: int) -> list[str]:
+    ours = times["edgefed"]
+    others = [
+        f"{1e3 * times[c]:,.2f} ({times[c] / ours:.2f}x)" if c in times else "fails" for c in CONTENDERS[1:]
+    ]
+    return [f"{1e3 * ours:,.2f}", f"{flops / ours / 1e9:.0f}", *others]
+
+
 @click.command(help=__doc__)
+@click.argument("models", nargs=-1, type=click.Choice([*REFERENCE, *UNTUNED]))
 @click.option("--peer", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--turns", type=click.IntRange(1), default=15, show_default=True)
-def main(peer: Path | None, turns: int) -> None:
-    peer = peer or make_peer()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    click.echo("Microseconds a step, and in brackets how many times as fast edgefed is.\n")
-    for index, (name, batch_size, steps) in enumerate(CASES):
-        with tempfile.TemporaryDirectory() as folder:
-            times = measure(name, batch_size, steps, peer, turns, Path(folder))
-        if index == 0:
-            click.echo(f"| Model, batch | {' | '.join(times)} |\n{'|---' * (len(times) + 1)}|")
-        ours, *others = times.values()
-        cells = [f"{ours:,.0f}", *(f"{other:,.0f} ({other / ours:.2f}x)" for other in others)]
-        click.echo(f"| {name}, {batch_size} | {' | '.join(cells)} |")
+@click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
+@click.option("--turns", type=click.IntRange(1), default=9, show_default=True)
+def main(models: tuple[str, ...], peer: Path | None, threads: int, turns: int) -> None:
+    torch.set_num_threads(threads)
+    cases = [(name, size) for name in models or [*REFERENCE, *UNTUNED] for size in (10, 32)]
+    title = f"Milliseconds a step on {threads} thread(s). sgemm does {sgemm_rate(threads):.0f} GFLOP/s."
+    results = {}
+
+    def rows(other: Peer) -> Iterator[list[str]]:
+        for name, size in cases:
+            results[name, size] = measure(name, size, threads, turns, other)
+            yield [f"{name}, {size}", *row_for(*results[name, size])]
+
+    with tempfile.TemporaryDirectory() as folder, closing(Peer(peer or make_peer(), Path(folder))) as other:
+        show_table(title, ["Model, batch", "edgefed", "GFLOP/s", *CONTENDERS[1:]], rows(other))
+    for size in (10, 32):
+        chosen = [times for (name, n), (times, _) in results.items() if name in REFERENCE and n == size]
+        if ratios := [times["torch eager"] / times["edgefed"] for times in chosen]:
+            click.echo(
+                f"Geometric mean of {len(ratios)} reference models at {size}: {geometric_mean(ratios):.2f}x"
+            )
 
 
 if __name__ == "__main__":

@@ -39,6 +39,12 @@ class Front:
     model: onnx.ModelProto | None = None
     measured: tuple[str, ...] = ()
 
+    @property
+    def quantizes_by_batch(self) -> bool:
+        return self.model is not None and any(
+            n.op_type == "DynamicQuantizeLinear" for n in self.model.graph.node
+        )
+
     def outlines(self, rows: int) -> dict[str, Value]:
         if not self.measured:
             return {}

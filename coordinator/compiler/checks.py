@@ -43,7 +43,10 @@ def require_faithful(network: Network, model: bytes, front: Front, values: Weigh
         )
         theirs = ours
     (expected,) = run_model(model, signature.feed(theirs), signature.outputs[:1])
-    (found,) = evaluate([network.form(training=False).output], arrays_for(network, front, ours, values))
+    given = arrays_for(network, front, ours, values)
+    if front.quantizes_by_batch:  # Its rounding depends on the neighbours, which is only noise.
+        given[network.features][-1] = front.features(theirs)[0]
+    (found,) = evaluate([network.form(training=False).output], given)
     if not network.has_batch_loss:
         require(expected.size * len(ours) == found.size * len(theirs), _MIXES_EXAMPLES)
         found, expected = found[-1], expected.reshape(len(theirs), -1)[0]

@@ -1,5 +1,6 @@
 """Tells a model's weights from its constants. ONNX itself doesn't say."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,7 @@ _WEIGHT_INPUTS = {
     "RMSNormalization": (1,),
     "RNN": (1, 2, 3),
 }
+_LAYER_WEIGHT = re.compile(r"(\w+_proj_)?(weight|bias)(_[ih]h(_l\d+)?(_reverse)?)?")
 _ARITHMETIC = ("Add", "Concat", "Div", "Mul", "Sub", "Sum")
 # Their later inputs are statistics and settings, from this one on.
 _SETTINGS_FROM = {
@@ -74,8 +76,10 @@ def _guess(tensor: onnx.TensorProto, uses: list[_Use], *, from_torch: bool) -> t
     uses = [use for use in uses if use.index < _SETTINGS_FROM.get(use.node.op_type, use.index + 1)]
     if not uses:
         return False, True
-    if tensor.name.rpartition(".")[2] in ("weight", "bias"):
+    if _LAYER_WEIGHT.fullmatch(tensor.name.rpartition(".")[2]):
         return True, True
+    if np.isinf(tensor_content(tensor)).any() and all(use.node.op_type in ("Add", "Where") for use in uses):
+        return False, True  # A mask.
     if any(use.index in _WEIGHT_INPUTS.get(use.node.op_type, ()) for use in uses):
         return True, True
     operators = {use.node.op_type for use in uses}

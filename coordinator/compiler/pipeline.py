@@ -64,13 +64,18 @@ def compile_model(
     saved, proto = proto.SerializeToString(), at_plan_opset(proto)
     try:
         roles, front, network_at = _trainable_part(proto, signature, roles, recipe)
-        network = network_at(recipe.batch_size)
+
+        @cache
+        def proven_at(rows: int) -> Network:
+            require_faithful(network_at(rows), saved, front, roles.values)
+            return network_at(rows)
+
+        network = proven_at(recipe.batch_size)
         roles = with_local(roles, recipe, proto.graph, network)
-        require_faithful(network, saved, front, roles.values)
         require_filling_ignored(network, front, roles.values)
         if not isinstance(model, _FILE) and mean is None and scale is None:
             notes += compare_with_torch(model, network_at(signature.rows or 2), front, roles)
-        plan = Planner(network_at, front, roles, recipe).plan()
+        plan = Planner(proven_at, front, roles, recipe).plan()
     except ShapeError as error:
         raise EdgefedError(f"The model has no gradient: {error}. Export it with fixed sizes.") from error
     # What a device would refuse to load is refused now, before any round.
@@ -81,7 +86,7 @@ def compile_model(
     ]:
         Session(graph)
     for note in notes + guesses:
-        log.warning(note)
+        log.warning("Note: %s", note)
     return CompiledModel(plan, {name: roles.values[name] for name in plan.shapes}, saved, (*notes, *guesses))
 
 

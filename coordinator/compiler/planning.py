@@ -19,6 +19,7 @@ from coordinator.compiler.passes.in_place import update_in_place
 from coordinator.compiler.recipe import Recipe
 from coordinator.compiler.roles import Roles
 from edge_agent.core import plan as names
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.plan import KEPT_FEATURE_BYTES, Coins, Plan, Slicing, Tensor, Turn, numbered
 from edge_agent.core.scoring import Scoring
 
@@ -147,7 +148,10 @@ class Planner:
         if self._roles.statistics or self._network.has_batch_loss or working < weights + _LEAST_SAVING_BYTES:
             return None
         rows = ceil(size / min(max(working // _LEAST_SAVING_BYTES, 2), 8))
-        piece = self._pass_at(rows)
+        try:
+            piece = self._pass_at(rows)
+        except EdgefedError:  # Its file fixes the batch size, in ways that can't be undone.
+            return None
         gradients = piece.gradients(self._weights, None)
         outputs = _finished({names.LOSS: piece.objective.loss} | numbered("next_state", gradients.values()))
         needed = working_bytes(list(outputs.values())) + weights

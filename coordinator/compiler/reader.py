@@ -103,6 +103,8 @@ def _split_to_sequence(inputs: list[Value], attributes: Mapping[str, Any]) -> Va
 def _evaluate(node: Node, outputs: int) -> list[Value]:
     if node.operator == "Constant" and "value" in node.attributes:
         return [constant(tensor_content(node.get("value")))]
+    if node.operator == "Constant" and "value_ints" in node.attributes:
+        return [integers(node.get("value_ints"))]
     names = ["" if value is ABSENT else f"input_{index}" for index, value in enumerate(node.inputs)]
     feed = {name: value.constant for name, value in zip(names, node.inputs, strict=True) if name}
     results = [f"output_{index}" for index in range(outputs)]

@@ -6,7 +6,7 @@ biases that are zero, and stores constants as initialisers, but records what eac
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx
@@ -53,6 +53,18 @@ def restore_parameters(model: onnx.ModelProto) -> list[str]:
         _require_plain_folds(model.graph)
         return _restore_dynamo(model.graph)
     return _restore_traced(model.graph) if model.producer_name == "pytorch" else []
+
+
+def forget_parameters(graph: onnx.GraphProto, names: Collection[str]) -> None:
+    """Drops the record of parameters that were removed on purpose, so that they aren't missed."""
+    for entry in graph.metadata_props:
+        if entry.key == _SIGNATURE:
+            entry.value = re.sub(
+                r"^\w+: PARAMETER target='([^']+)'.*",
+                lambda m: "" if m[1] in names else m[0],
+                entry.value,
+                flags=re.M,
+            )
 
 
 def _restore_traced(graph: onnx.GraphProto) -> list[str]:

@@ -1,4 +1,9 @@
-"""A small causal transformer that predicts the next character at each of 80 positions."""
+"""A small causal transformer that predicts the next character at each of 80 positions.
+
+Run this file to write model.onnx beside it.
+"""
+
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -30,3 +35,12 @@ class CharacterTransformer(nn.Module):
 
 def build() -> nn.Module:
     return CharacterTransformer()
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    example, path = torch.zeros(2, *INPUT_SHAPE, dtype=torch.long), Path(__file__).with_name("model.onnx")
+    # In training mode and unoptimised, so that every layer trains as it does in torch.
+    torch.onnx.export(
+        build(), (example,), path, dynamic_shapes=({0: "batch"},), optimize=False, external_data=False
+    )

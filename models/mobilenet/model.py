@@ -1,5 +1,11 @@
-"""A small MobileNetV2 for MNIST: depthwise convolutions, BatchNorm and residuals."""
+"""A small MobileNetV2 for MNIST: depthwise convolutions, BatchNorm and residuals.
 
+Run this file to write model.onnx beside it.
+"""
+
+from pathlib import Path
+
+import torch
 from torch import Tensor, nn
 
 INPUT_SHAPE = (1, 28, 28)
@@ -35,4 +41,13 @@ def build() -> nn.Module:
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(128, 10),
+    )
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    example, path = torch.zeros(2, *INPUT_SHAPE), Path(__file__).with_name("model.onnx")
+    # In training mode and unoptimised, so that every layer trains as it does in torch.
+    torch.onnx.export(
+        build(), (example,), path, dynamic_shapes=({0: "batch"},), optimize=False, external_data=False
     )

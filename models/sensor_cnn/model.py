@@ -1,5 +1,11 @@
-"""A 1-D CNN that names an activity from 128 readings of an accelerometer and a gyroscope."""
+"""A 1-D CNN that names an activity from 128 readings of an accelerometer and a gyroscope.
 
+Run this file to write model.onnx beside it.
+"""
+
+from pathlib import Path
+
+import torch
 from torch import nn
 
 INPUT_SHAPE = (6, 128)
@@ -19,4 +25,13 @@ def build() -> nn.Module:
         nn.Flatten(),
         nn.Dropout(0.2),
         nn.Linear(64, 4),
+    )
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    example, path = torch.zeros(2, *INPUT_SHAPE), Path(__file__).with_name("model.onnx")
+    # In training mode and unoptimised, so that every layer trains as it does in torch.
+    torch.onnx.export(
+        build(), (example,), path, dynamic_shapes=({0: "batch"},), optimize=False, external_data=False
     )

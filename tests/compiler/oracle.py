@@ -17,6 +17,7 @@ LOSSES = {
     "binary_cross_entropy": nn.functional.binary_cross_entropy_with_logits,
     "mse": nn.functional.mse_loss,
 }
+IN_TRAINING = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
@@ -33,7 +34,7 @@ class Custom(nn.Module):
         return self.function(self, x)
 
 
-def export(module, shape, path, *, rows=None, dynamo=False, **options):
+def export(module, shape, path, *, rows=None, dynamo=False, dtype=torch.float, **options):
     """Without `rows`, the batch size is symbolic."""
     if rows is None and dynamo:
         options["dynamic_shapes"] = ({0: "batch"},)
@@ -41,7 +42,7 @@ def export(module, shape, path, *, rows=None, dynamo=False, **options):
         options |= {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            module, (torch.rand(rows or 2, *shape),), path, dynamo=dynamo, verbose=False, **options
+            module, (torch.rand(rows or 2, *shape).to(dtype),), path, dynamo=dynamo, verbose=False, **options
         )
     return path
 

@@ -6,22 +6,51 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
+from torch import nn
 
 from coordinator.compiler import compile_model
-from tests.compiler.oracle import assert_trains_as_torch, export
+from tests.compiler.oracle import IN_TRAINING, assert_trains_as_torch, export
 
 MODELS = Path(__file__).parents[2] / "models"
+PUBLISHED_SIZES = {"mnist_2nn": 199_210, "mnist_cnn": 1_663_370}
 
 
-@pytest.mark.parametrize(("name", "published_size"), [("mnist_2nn", 199_210), ("mnist_cnn", 1_663_370)])
-def test_reference_model_has_its_published_size_and_trains_as_in_torch(tmp_path, name, published_size):
-    definition = runpy.run_path(str(MODELS / name / "model.py"))
+@pytest.mark.parametrize(
+    "name", [*PUBLISHED_SIZES, "mobilenet", "sensor_cnn", "char_lstm", "char_transformer"]
+)
+def test_a_reference_model_agrees_with_torch_after_twenty_steps(tmp_path, name):
+    """Without dropout, since each side would draw its own.
+
+    Among millions of maxima and Relus, rounding decides a few. A low rate keeps those from growing.
+    """
+    definition, path = runpy.run_path(str(MODELS / name / "model.py")), tmp_path / "model.onnx"
     module = definition["build"]()
-    path = export(module, definition["INPUT_SHAPE"], tmp_path / "model.onnx")
-    compiled = compile_model(path, loss="cross_entropy", batch_size=10)
-    assert compiled.plan.parameters == published_size
-    assert_trains_as_torch(compiled, module, steps=3)
+    for layer in module.modules():
+        for key in {nn.Dropout: ["p"], nn.MultiheadAttention: ["dropout"]}.get(type(layer), []):
+            setattr(layer, key, 0.0)
+    dtype = torch.long if "VOCABULARY" in definition else torch.float
+    export(module, definition["INPUT_SHAPE"], path, dtype=dtype, **IN_TRAINING)
+    compiled = compile_model(path, loss="cross_entropy", batch_size=4)
+    assert compiled.plan.parameters == PUBLISHED_SIZES.get(name, compiled.plan.parameters)
+    assert_trains_as_torch(
+        compiled, module, steps=20, lr=0.001 if name in ("mobilenet", "mnist_cnn") else 0.01
+    )
+
+
+def test_each_speaker_gets_their_own_lines_and_each_label_is_the_next_character(tmp_path):
+    (tmp_path / "play.txt").write_text(
+        f"A:\n{'ab' * 30}\n\nB:\nShort.\n\nA:\n{'c' * 30}\n\nC:\n{'z' * 170}\n"
+    )
+    main = runpy.run_path(str(MODELS / "deal_shakespeare.py"))["main"]
+    assert (
+        CliRunner().invoke(main, [str(tmp_path / "play.txt"), str(tmp_path), "--fewest", "81"]).exit_code == 0
+    )
+    first, second = (dict(np.load(path)) for path in sorted(tmp_path.glob("*/shakespeare.npz")))
+    assert bytes(first["x"][0] + 31).decode() == "ab" * 30 + "\x1f" + "c" * 19
+    np.testing.assert_array_equal(first["x"][0, 1:], first["y"][0, :-1])
+    assert second["x"].shape == second["y"].shape == (2, 80)
 
 
 @pytest.mark.parametrize(("flags", "most_labels"), [([], range(5, 11)), (["--shards"], range(1, 3))])

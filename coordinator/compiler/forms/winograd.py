@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coordinator.compiler.gradients.window import Window
-from coordinator.compiler.graph import FLOAT, Node, Value, apply, constant, reshape, transpose
+from coordinator.compiler.graph import FLOAT, Node, Value, apply, constant, reshape, swap_last_axes, transpose
 
 # With infinity, eight. More would cost more than the sixth digit of each result.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -34,16 +34,9 @@ def winograd(node: Node, window: Window, x: Value, *, points: int) -> Value:
         reshape(tiles, [*(n for axis in axes for n in (axis.points, axis.tiles)), -1]), by_point
     )
     evaluation = constant(reduce(np.kron, [_powers(axis.points, axis.kernel) for axis in axes]), FLOAT)
-    weights = apply(
-        "Gemm",
-        evaluation,
-        reshape(transpose(reshape(filters, (outputs, channels, -1)), [2, 1, 0]), (-1, channels * outputs)),
-    )
-    products = apply(
-        "MatMul",
-        reshape(tiles, (evaluation.shape[0], -1, channels)),
-        reshape(weights, (-1, channels, outputs)),
-    )
+    weights = apply("Gemm", evaluation, reshape(filters, (outputs * channels, -1)), transB=1)
+    weights = swap_last_axes(reshape(weights, (-1, outputs, channels)))
+    products = apply("MatMul", reshape(tiles, (evaluation.shape[0], -1, channels)), weights)
     products = transpose(reshape(products, (*tiles.shape[:-1], -1)), np.argsort(by_point).tolist())
     return _along_each_axis([axis.from_points() for axis in axes], products, backwards=True)
 

@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from coordinator.compiler.gradients import pooling
 from coordinator.compiler.gradients.rule import ANY
-from coordinator.compiler.graph import FLOAT, Node, Value, apply, constant, permutation, reshape
+from coordinator.compiler.graph import FLOAT, Node, ShapeError, Value, apply, constant, permutation, reshape
 from coordinator.compiler.lowering.lowering import Lowering
 
 
@@ -23,6 +23,8 @@ def _matmul(node: Node) -> Value | None:
 
 def _pool(node: Node) -> Value | None:
     """Drops a `ceil_mode` that adds no window, since ONNX Runtime may then refuse the shapes after it."""
+    if node.get("auto_pad", "").startswith("SAME") and max(node.get("dilations", [1])) > 1:
+        raise ShapeError("runtimes disagree on how `auto_pad` pads a dilated window")
     if not node.get("ceil_mode") or len(node.outputs) > 1:
         return None
     floored = apply(node.operator, node.inputs[0], **{**node.attributes, "ceil_mode": 0})
