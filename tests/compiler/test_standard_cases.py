@@ -24,7 +24,6 @@ from edge_agent.training.runtime import Session
 OPERATORS = sorted({*RULES, *LOWERINGS, *FORMS} - {"Cast", "CastLike", "Dropout"})
 # The later inputs of these are settings, which no model trains.
 TRAINED_INPUTS = {"BatchNormalization": 3, "Clip": 1, "Pad": 1, "Resize": 1, "Trilu": 1}
-STEP = 1e-3
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +76,14 @@ def is_trained_rightly(case):
     (found,) = evaluate([output], {value: arrays[name] for name, value in weights.items()})
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, err_msg=case.name)
 
+    step = 5e-5 if node.op_type == "MaxPool" else 1e-3
     # Anywhere but at the case's own point, which is often a tie or a kink.
     point = {name: spread(array.shape, random) for name, array in arrays.items()}
     wanted = [gradients.get(value) or zeros(value.shape) for value in weights.values()]
     found = evaluate(wanted, {value: point[name] for name, value in weights.items()})
     for name, gradient in zip(weights, found, strict=True):
-        misses = [miss(original, point, name, gradient, seed, random) for _ in range(5)]
+        directions = random.normal(size=(5, *gradient.shape))
+        misses = [miss(original, point, name, gradient, seed, way, step) for way in directions]
         assert np.median(misses) < 0.02, f"{case.name}: {name}"
     return True
 
@@ -107,12 +108,11 @@ def spread(shape, random):
     )
 
 
-def miss(original, point, name, gradient, seed, random):
+def miss(original, point, name, gradient, seed, direction, step):
     """How far the gradient is from a finite difference in one direction, which may happen to cross a kink."""
-    direction = random.normal(size=gradient.shape) * STEP
     ahead, behind = (
-        original.run(point | {name: np.asarray(point[name] + step, np.float32)})[0]
-        for step in (direction, -direction)
+        original.run(point | {name: np.asarray(point[name] + step * way, np.float32)})[0]
+        for way in (direction, -direction)
     )
-    difference = np.sum((ahead - behind) * seed) / 2 - np.sum(gradient * direction)
-    return abs(difference) / (STEP * (np.linalg.norm(gradient) + 0.05))
+    difference = np.sum((ahead - behind) * seed) / (2 * step) - np.sum(gradient * direction)
+    return abs(difference) / (np.linalg.norm(gradient) + 0.05)
