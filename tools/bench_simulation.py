@@ -56,8 +56,15 @@ def main() -> None:
 @click.option("--model", "models", type=click.Choice(list(MODELS)), multiple=True, default=list(MODELS))
 @click.option("--cohort", default=20, show_default=True)
 @click.option("--rounds", default=15, show_default=True)
+@click.option("--only", default="", help="Just the systems whose name holds this.")
 def peers(
-    fashion: Path, flower: Path | None, pfl: Path | None, models: list[str], cohort: int, rounds: int
+    fashion: Path,
+    flower: Path | None,
+    pfl: Path | None,
+    models: list[str],
+    cohort: int,
+    rounds: int,
+    only: str,
 ) -> None:
     """Devices a second in the median round, after three to warm up. Every system may use every core."""
     for model in models:
@@ -75,8 +82,8 @@ def peers(
             if flower:
                 systems["Flower, a Ray actor a core"] = partial(peer, [flower], "flower")
             figures = {}
-            for name, run in systems.items():
-                figures[name] = _measure(run, cohort)
+            for name in (name for name in systems if only in name):
+                figures[name] = _measure(systems[name], cohort)
                 click.echo(
                     f"{model}, {name}: {figures[name][0]:.0f} a second, {1000 * figures[name][1]:.1f} ms",
                     err=True,

@@ -32,30 +32,33 @@ class Lobby:
         self._random, self._visits = Random(digest("lobby", cast.seed)), count()
         self._waiting: dict[str, float] = {}
         self._working: list[str] = []
+        self._leaving: list[str] = []
         self._draw_at = 0.0
 
     def tend(self, now: float) -> None:
-        coordinator, peers = self._coordinator, self._coordinator.peers
+        for address in [address for address in self._leaving if address not in self._crowd]:
+            self._leaving.remove(address)
+            self._coordinator.forget(address)  # One that dropped out has said no goodbye.
+        for address in [address for address in self._working if not self._coordinator.is_busy(address)]:
+            self._working.remove(address)
+            self._dismiss(address)
         for address, arrived in list(self._waiting.items()):
-            if (peer := peers.get(address)) and coordinator.is_busy(peer):
-                coordinator.retire(peer)
+            if self._coordinator.is_busy(address):
+                self._unseat(address)
                 self._working.append(address)
-                del self._waiting[address]
-            elif (
-                coordinator.waiting
-                and now > arrived + GRACE_SECONDS
-                and not (peer and coordinator.is_able(peer, now))
-            ):
-                self._crowd.dismiss(address)
-                del self._waiting[address]
-        working, self._working = self._working, []
-        for address in working:
-            if address in peers and coordinator.is_busy(peers[address]):
-                self._working.append(address)
-            else:
-                self._crowd.dismiss(address)
+            elif now > arrived + GRACE_SECONDS and self._coordinator.is_no_help(address, now):
+                self._unseat(address)
+                self._dismiss(address)
         if len(self._waiting) < self._seats and now >= self._draw_at:
             self._fill(now)
+
+    def _unseat(self, address: str) -> None:
+        self._coordinator.retire(address)
+        del self._waiting[address]
+
+    def _dismiss(self, address: str) -> None:
+        self._crowd.dismiss(address)
+        self._leaving.append(address)
 
     def _fill(self, now: float) -> None:
         newcomers, misses = [], 0

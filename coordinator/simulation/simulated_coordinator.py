@@ -23,10 +23,6 @@ class SimulatedCoordinator(Coordinator):
         self._waiting_since: float | None = None
 
     @property
-    def peers(self) -> dict[str, Peer]:
-        return self._switchboard.peers
-
-    @property
     def attempts(self) -> int:
         """How many rounds have been started."""
         return self._scheduler.started
@@ -35,19 +31,25 @@ class SimulatedCoordinator(Coordinator):
     def has_work(self) -> bool:
         return bool(self._scheduler.jobs)
 
-    @property
-    def waiting(self) -> bool:
-        return self._waiting_since is not None
+    def is_busy(self, device: str) -> bool:
+        peer = self._switchboard.peers.get(device)
+        return bool(peer and self._scheduler.round_of(peer))
 
-    def is_busy(self, peer: Peer) -> bool:
-        return self._scheduler.round_of(peer) is not None
+    def is_no_help(self, device: str, now: float) -> bool:
+        """Whether work waits for devices, and this one is away or can't do it."""
+        if self._waiting_since is None:
+            return False
+        peer = self._switchboard.peers.get(device)
+        return not peer or any(job.obstacles(peer, now) for job in self._scheduler.jobs)
 
-    def is_able(self, peer: Peer, now: float) -> bool:
-        return not any(job.obstacles(peer, now) for job in self._scheduler.jobs)
-
-    def retire(self, peer: Peer) -> None:
+    def retire(self, device: str) -> None:
         """It finishes its round, and is chosen for no other."""
-        peer.check_in = replace(peer.check_in, blockers=("already drawn",))
+        if peer := self._switchboard.peers.get(device):
+            peer.check_in = replace(peer.check_in, blockers=("already drawn",))
+
+    def forget(self, device: str) -> None:
+        if peer := self._switchboard.peers.get(device):
+            self._switchboard.hang_up(peer)
 
     def poll(self, now: float) -> list[Addressed]:
         packets = super().poll(now)

@@ -35,7 +35,7 @@ class SimulatedDevice(Endpoint):
         return self._leaving and not self._present and self._up.deadline == math.inf
 
     def leave(self) -> None:
-        """For good, once it has nothing left to say or hear."""
+        """For good, once what is on its way to it has arrived."""
         self._leaving = True
 
     def connected(self, now: float) -> None:
@@ -69,7 +69,7 @@ class SimulatedDevice(Endpoint):
             self._drop_out(now)
         session = device.connection.session
         self._resting = bool(device.idle and session and session.stream.deadline == math.inf)
-        if self._leaving and (self._resting or not session) and self._down.deadline == math.inf:
+        if self._leaving and self._down.deadline == math.inf:
             self._say_goodbye(now)
 
     def _draw_dropout(self) -> float:

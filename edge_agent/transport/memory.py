@@ -67,6 +67,8 @@ class LocalCrowd:
         elif self._deadlines.get(address) != deadline:
             self._deadlines[address] = deadline
             heapq.heappush(self._alarms, (deadline, address))
+            if len(self._alarms) > 4 * len(self._devices):  # Stale ones pile up while the clock stands still.
+                self._alarms = sorted((time, name) for name, time in self._deadlines.items())
         for channel in self._channels.pop(address, ()):
             self._listeners[channel].remove(address)
         for channel in channels:

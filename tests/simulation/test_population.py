@@ -6,6 +6,7 @@ import pytest
 from coordinator import Population
 from coordinator.simulation import rehearsal
 from edge_agent.core.errors import EdgefedError
+from edge_agent.device.memories import Memories
 from edge_agent.state.keepsakes import Keepsakes
 from tests.simulation.runs import run
 from tests.tasks import Regression
@@ -37,23 +38,30 @@ def test_only_the_drawn_of_a_billion_are_built_and_their_average_is_the_model(pr
     problem.assert_matches(done.weights, np.reshape(built, (5, 4)))
 
 
-def test_a_device_that_is_drawn_again_has_what_it_kept(problem, monkeypatch):
-    """Top-k carries over what a device didn't send."""
+@pytest.mark.parametrize(
+    ("tables", "keeper", "method"),
+    [
+        (
+            {"compression": {"name": "top_k", "fraction": 0.25}, "privacy": {"masking": False}},
+            Keepsakes,
+            "get",
+        ),
+        ({"strategy": {"name": "scaffold"}}, Memories, "recall"),
+    ],
+)
+def test_a_device_that_is_drawn_again_has_what_it_kept(problem, monkeypatch, tables, keeper, method):
     monkeypatch.setattr(rehearsal, "SAMPLED_FROM_COHORTS", 4)
-    built, tables = (
-        Recorded(),
-        {"compression": {"name": "top_k", "fraction": 0.25}, "privacy": {"masking": False}},
-    )
-    recalled = []
-    get = Keepsakes.get
+    built, recalled, fetch = Recorded(), [], getattr(keeper, method)
 
-    def spy(self, task, what):
-        if what == "residual":
-            recalled.append(get(self, task, what) is not None)
-        return get(self, task, what)
+    def spy(*arguments):
+        found = fetch(*arguments)
+        if keeper is Memories or arguments[-1] == "residual":
+            recalled.append(found is not None)
+        return found
 
-    monkeypatch.setattr(Keepsakes, "get", spy)
-    run(problem, problem.task(rounds=12, over_selection=1, tables=tables), Population(20, built.build))
+    monkeypatch.setattr(keeper, method, spy)
+    task = problem.task(rounds=10, over_selection=1, tables=tables)
+    run(problem, task, Population(20, built.build), skip_crypto=True)
     assert max(Counter(built).values()) > 2
     assert recalled == [device in built[:place] for place, device in enumerate(built)]
 
