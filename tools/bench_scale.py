@@ -9,10 +9,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from hashlib import file_digest, sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
+from unittest.mock import patch
 
 import click
 import numpy as np
@@ -21,12 +23,16 @@ from benchmarking.meters import cpu_seconds, resident_mib
 from benchmarking.swarm import Swarm, allow_many_connections, enrol
 from benchmarking.tables import show_table
 from benchmarking.tls_fleet import edgefed, running_mosquitto, tls_fleet, wait_until
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from coordinator.simulation.processes import ProcessFleet, free_port
 from coordinator.store.store import Store
 from coordinator.store.tables import DeviceRow
 from coordinator.submission import read_submission
+from edge_agent.core.identity import keys
+from edge_agent.core.masking import member
 from edge_agent.core.protocol.chunks import CHUNK_BYTES
+from edge_agent.core.protocol.session import HEARTBEAT_SECONDS
 from edge_agent.core.protocol.token import Token
 from tests.tasks import Regression, linear_model
 
@@ -74,6 +80,34 @@ def bench() -> Iterator[tuple[Path, Bench]]:
         yield Path(scratch), Bench(fleet, store, swarm)
 
 
+@contextmanager
+def sparing_the_devices() -> Iterator[None]:
+    """They check each signature once between them, and leave out the pairwise masks, which would cancel.
+
+    Each still adds its own mask. What the coordinator receives and does is the same.
+    """
+    apply_mask = member.apply_mask
+    with (
+        patch.object(member, "pair_mask", lambda *_: (b"", 0)),
+        patch.object(member, "apply_mask", lambda *both, sign: sign and apply_mask(*both, sign=sign)),
+        patch.object(keys, "Ed25519PublicKey", _RememberingKey),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class _RememberingKey:
+    public: bytes
+
+    @classmethod
+    def from_public_bytes(cls, public: bytes) -> "_RememberingKey":
+        return cls(public)
+
+    @cache  # noqa: B019
+    def verify(self, signature: bytes, statement: bytes) -> None:
+        Ed25519PublicKey.from_public_bytes(self.public).verify(signature, statement)
+
+
 def check(holds: bool, otherwise: str) -> None:
     if not holds:
         raise click.ClickException(otherwise)
@@ -92,7 +126,7 @@ def main() -> None:
 @click.option("--devices", type=click.IntRange(4), default=1000, show_default=True)
 def one_sum(devices: int) -> None:
     """One masked round of a model with a million values, uncompressed. The devices take about 10 MB each."""
-    with bench() as (folder, site):
+    with bench() as (folder, site), sparing_the_devices():
         problem = Regression(folder, [2] * 4, features=999, outputs=1000)
         problem.start = np.zeros_like(problem.start)  # It compresses, which spares the devices' memory.
         onnx.save(linear_model(problem.start), folder / "model.onnx")
@@ -140,16 +174,16 @@ def rounds(rounds: int) -> None:
 @click.option("--connected", type=click.IntRange(100), default=3000, show_default=True)
 @click.option("--enrolled", type=click.IntRange(100), default=100_000, show_default=True)
 def fleet(connected: int, enrolled: int) -> None:
-    """A large fleet: idle for two heartbeats, and then with rounds of 50 devices while `status` is asked."""
+    """A large fleet: idle for a heartbeat, and then with rounds of 50 devices while `status` is asked."""
     with bench() as (folder, site):
         problem, server = Regression(folder, [20] * 4, features=199, outputs=50), [site.server]
         secrets = enrol(site.fleet.home, site.store, enrolled)[:: enrolled // connected][:connected]
         site.wait(3)
-        alone, memory = _idle_cost(site, 10), resident_mib(site.server)
+        alone, memory = _idle_cost(site, 5), resident_mib(site.server)
         cpu = cpu_seconds(server)
         site.connect(secrets, problem)
         cpu, memory = cpu_seconds(server) - cpu, resident_mib(site.server) - memory
-        idle = _idle_cost(site, 100)
+        idle = _idle_cost(site, HEARTBEAT_SECONDS)
         task = read_submission(problem.task(rounds=100_000, devices_per_round=50)).store(site.store)
         site.run_to(task, 2)
         first, working, seconds = site.store.tasks.get(task).round, cpu_seconds(server), []
@@ -199,6 +233,7 @@ def release(megabytes: int) -> None:
         onnx.save(
             linear_model(np.random.default_rng(0).standard_normal((megabytes * 25, 10_000), "f")), model
         )
+        (folder / "device").mkdir()
         with ProcessFleet(folder, broker=f"mqtt://127.0.0.1:{port}") as fleet:
             with running_mosquitto(config):
                 fleet.serve()

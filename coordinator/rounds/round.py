@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 WATCH_SECONDS = 1.0
 OVERTIME = 16
 """A transfer that the phase can't do without may take this many timeouts, as long as it moves."""
-FEWEST_AT_ONCE = 8
+FEWEST_AT_ONCE = 4
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,11 @@
 Each `take_` method checks one device's reply and raises BadMessage, changing nothing, if it is unfit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from struct import Struct
 
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.identity.keys import KEY_BYTES, AgreementKey, verify
@@ -58,6 +60,22 @@ class Entries(dict[str, Entry]):
         self[entry.device] = entry
 
 
+class _Pigeonholes:
+    """A share from each of its neighbours for each device. Objects would take thrice the room."""
+
+    def __init__(self, devices: Sequence[str], share_bytes: int) -> None:
+        self._devices, self._record = devices, Struct(f"<I{share_bytes}s")
+        self._holes = {device: bytearray() for device in devices}
+
+    def put(self, sender: int, shares: Mapping[str, bytes]) -> None:
+        for device in shares.keys() & self._holes.keys():
+            self._holes[device] += self._record.pack(sender, shares[device])
+
+    def __getitem__(self, device: str) -> dict[str, bytes]:
+        records = sorted(self._record.iter_unpack(self._holes[device]))
+        return {self._devices[sender]: share for sender, share in records}
+
+
 class Aggregator:
     """`entries` must be in random order, since that decides who is whose neighbour."""
 
@@ -72,9 +90,11 @@ class Aggregator:
         self._roster = roster_digest(context, self.roster(self.devices[0]))
         self._sum = RunningSum(rings)
         self._shares: dict[str, Shares] = {}
+        self._sealed = _Pigeonholes(self.devices, _SEALED_SHARE_BYTES)
         self._uploaded: set[str] = set()
         self._confirmations: dict[str, bytes] = {}
-        self._releases: dict[str, Release] = {}
+        self._releasers: set[str] = set()
+        self._opened = _Pigeonholes(self.devices, shamir.SHARE_BYTES)
 
     def roster(self, device: str) -> Roster:
         around = self._graph.around(self._positions[device])
@@ -94,11 +114,11 @@ class Aggregator:
             raise BadMessage("shares that don't match the roster")
         if (len(shares.salt), len(shares.tags)) != (SALT_BYTES, 2 * TAG_BYTES * len(self._graph.holders(0))):
             raise BadMessage("tags that don't match the shares")
-        self._shares[device] = shares
+        self._shares[device] = replace(shares, by_recipient={})
+        self._sealed.put(self._positions[device], sealed)
 
     def relay(self, device: str) -> Relay:
-        senders = (peer for peer in self._neighbours(device) if peer in self._shares)
-        return Relay({peer: self._shares[peer].by_recipient[device] for peer in senders})
+        return Relay(self._sealed[device])
 
     def take_upload(self, device: str, upload: Upload | Complaint) -> None:
         if device in self._uploaded:
@@ -138,7 +158,8 @@ class Aggregator:
     def take_release(self, device: str, release: Release) -> None:
         if any(len(share) != shamir.SHARE_BYTES for share in release.shares.values()):
             raise BadMessage("shares of the wrong size")
-        self._releases[device] = release
+        self._releasers.add(device)
+        self._opened.put(self._positions[device], release.shares)
 
     def unmask(self, masker: Masker = apply_masks) -> Vector:
         """The sum of the survivors' vectors."""
@@ -170,9 +191,10 @@ class Aggregator:
 
     def _released(self, device: str) -> Iterator[tuple[int, bytes]]:
         """The shares of its secret, by their holders' places. One that was held back is empty."""
+        opened = self._opened[device]
         for place, holder in enumerate(self._holders(device)):
-            if holder in self._releases:
-                yield place, self._releases[holder].shares.get(device, b"")
+            if holder in self._releasers:
+                yield place, opened.get(holder, b"")
 
     def _rebuild(self, device: str, shares: Iterable[tuple[int, bytes]]) -> bytes | None:
         """None unless it is what the device advertised."""
