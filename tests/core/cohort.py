@@ -42,11 +42,13 @@ class Cohort:
             device: [random.integers(0, 2**ring.bits, ring.size, dtype=ring.dtype) for ring in rings]
             for device in self.ids
         }
+        self.shares, self.releases = {}, {}
         self.first = self.members[self.ids[0]]
 
     def share(self, devices):
         for device in devices:
-            self.aggregator.take_shares(device, self.members[device].share(self.aggregator.roster(device)))
+            self.shares[device] = self.members[device].share(self.aggregator.roster(device))
+            self.aggregator.take_shares(device, self.shares[device])
 
     def upload(self, devices):
         masked = {device: [values.copy() for values in self.vectors[device]] for device in devices}
@@ -61,9 +63,8 @@ class Cohort:
 
     def release(self, devices):
         for device in devices:
-            self.aggregator.take_release(
-                device, self.members[device].release(self.aggregator.confirmations(device))
-            )
+            self.releases[device] = self.members[device].release(self.aggregator.confirmations(device))
+            self.aggregator.take_release(device, self.releases[device])
 
     def through(self, last):
         """Everyone takes each step up to and including `last`."""

@@ -43,7 +43,7 @@ def targets(folder, stack):
     snapshots = [Snapshot.of(fleet.weights, exponents).to_bytes() for exponents in ([-9, -9], [EXACT, -3])]
     query = write_query(folder / "query.toml", **AGES, where=["age > 3"], epsilon=2, unit="row")
     cohort = Cohort(5).through("release")
-    replies = [cohort.aggregator._shares[cohort.ids[0]], cohort.aggregator._releases[cohort.ids[0]]]
+    replies = [cohort.shares[cohort.ids[0]], cohort.releases[cohort.ids[0]]]
     replies += [Upload([bytes(80)]), Complaint(cohort.ids[1:2])]
     return {
         "packet": (partial(parsers.packet, fleet=fleet), packets[:12] + packets[-1:]),

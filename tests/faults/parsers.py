@@ -119,6 +119,8 @@ def reply(data, cohort):
     """To an aggregator that has all that it needs, in place of one device's true reply."""
     aggregator, device = copy(cohort.aggregator), cohort.ids[0]
     vars(aggregator).update({name: copy(value) for name, value in vars(aggregator).items()})
+    for shares in (aggregator._sealed, aggregator._opened):
+        shares._holes = {owner: hole.copy() for owner, hole in shares._holes.items()}
     with suppress(BadMessage, BadSum):
         match parsed := unpack(data, Reply):
             case Shares():

@@ -72,7 +72,7 @@ class _Pigeonholes:
             self._holes[device] += self._record.pack(sender, shares[device])
 
     def __getitem__(self, device: str) -> dict[str, bytes]:
-        records = sorted(self._record.iter_unpack(self._holes[device]))
+        records = sorted(dict(self._record.iter_unpack(self._holes[device])).items())
         return {self._devices[sender]: share for sender, share in records}
 
 
