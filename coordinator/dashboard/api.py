@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from coordinator import compiler, overview
 from coordinator.dashboard import metrics
-from coordinator.dashboard.parameters import DeviceSearch, Name, Paging, Span
+from coordinator.dashboard.parameters import DeviceSearch, Name, Nothing, Paging, Span
 from coordinator.home import Home
 from coordinator.query_output import query_csv
 from coordinator.store.store import Store
@@ -21,7 +21,7 @@ def routes(home: Home, store: Store) -> APIRouter:
     router = APIRouter()
 
     @router.get(f"{PREFIX}/status")
-    def status() -> dict[str, Any]:
+    def status(_: Nothing) -> dict[str, Any]:
         """As `edgefed status --json`, with at most 20 tasks."""
         return overview.fleet_status(home, store, most_tasks=MOST_TASKS)
 
@@ -36,7 +36,7 @@ def routes(home: Home, store: Store) -> APIRouter:
         return overview.task_detail(store, name, last=span.last)
 
     @router.get(f"{PREFIX}/tasks/{{name}}/model.onnx", response_class=Response)
-    def model(name: Name) -> Response:
+    def model(name: Name, _: Nothing) -> Response:
         """The model, with the weights of the latest round."""
         row = overview.find_task(store, name)
         if row.kind == "query" or not row.round:
@@ -49,24 +49,21 @@ def routes(home: Home, store: Store) -> APIRouter:
         return _download(model, f"{row.name}-round-{latest}.onnx", "application/octet-stream")
 
     @router.get(f"{PREFIX}/tasks/{{name}}/result.csv", response_class=Response)
-    def result(name: Name) -> Response:
+    def result(name: Name, _: Nothing) -> Response:
         """A query's figures, from every run."""
         row = overview.find_task(store, name)
-        if not (
-            results := [
-                run.result for run in store.queries.ended(row.id, after=0, up_to=row.round) if run.result
-            ]
-        ):
+        runs = store.queries.ended(row.id, after=0, up_to=row.round)
+        if not (results := [run.result for run in runs if run.result]):
             raise overview.NotFound(f"{row.name} has no query results.")
         return _download(query_csv(results), f"{row.name}.csv", "text/csv")
 
     @router.get(f"{PREFIX}/releases")
-    def releases() -> list[dict[str, Any]]:
+    def releases(_: Nothing) -> list[dict[str, Any]]:
         """As `edgefed releases --json`."""
         return overview.list_releases(store)
 
     @router.get(f"{PREFIX}/releases/{{name}}")
-    def release(name: Name) -> dict[str, Any]:
+    def release(name: Name, _: Nothing) -> dict[str, Any]:
         """Each version of a model, with its gates."""
         return overview.release_detail(store, name)
 

@@ -78,6 +78,5 @@ class _Link:
 
     def __call__(self, *, without: tuple[str, str] | None = None, **changes: object) -> str:
         kept = [pair for pair in self.given if pair[0] not in changes and pair != without]
-        return f"{self._path}?{urlencode([*kept, *(pair for pair in changes.items() if pair[1])])}".rstrip(
-            "?"
-        )
+        query = urlencode([*kept, *(pair for pair in changes.items() if pair[1])])
+        return f"{self._path}?{query}" if query else self._path

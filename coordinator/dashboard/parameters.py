@@ -39,6 +39,7 @@ class _DeviceSearch(_Paging):
 
 
 Name = Annotated[str, Path(pattern=_NO_NUL)]
+Nothing = Annotated[_Strict, Query()]
 Span = Annotated[_Span, Query()]
 Paging = Annotated[_Paging, Query()]
 DeviceSearch = Annotated[_DeviceSearch, Query()]

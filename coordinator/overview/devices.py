@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from coordinator.overview.common import paged
-from coordinator.store.census import DeviceFilter
+from coordinator.store.census import DeviceFilter, DeviceState
 from coordinator.store.store import Store
 from coordinator.store.tables import DeviceRow, InvitationRow
 
@@ -42,17 +42,17 @@ def list_invitations(store: Store) -> list[dict[str, Any]]:
     ]
 
 
+def _state_of(row: DeviceRow, serving: bool) -> DeviceState:
+    if row.revoked:
+        return "revoked"
+    if not (serving and row.online):
+        return "offline"
+    return "ineligible" if row.blockers else "eligible"
+
+
 def _device_status(row: DeviceRow, serving: bool) -> dict[str, Any]:
-    online = serving and row.online and not row.revoked
-    state = (
-        "revoked"
-        if row.revoked
-        else "offline"
-        if not online
-        else "ineligible"
-        if row.blockers
-        else "eligible"
-    )
+    state = _state_of(row, serving)
+    online = state in ("eligible", "ineligible")
     columns = ("id", "labels", "platform", "version", "enrolled", "last_contact", "invitation", "models")
     return {column: getattr(row, column) for column in columns} | {
         "state": state,

@@ -50,7 +50,7 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
         gaps = [{"asked_at": run.asked_at, "reason": run.failure} for run in runs if run.failure]
         series = {"series": results, "gaps": gaps, "series_epsilon": last.epsilon}
         return summary | results[-1] | (series if row.rounds > 1 else {})
-    evaluation = store.history.latest(EvaluationRow, task_id, up_to=last.round)
+    evaluation = store.history.scores(row, up_to=last.round)
     return (
         summary
         | _privacy(store, task_id, task)
@@ -58,6 +58,7 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
             "strategy": task.strategy,
             "personalization": task.personalization,
             "parameters": row.parameters,
+            "undone": store.history.undone(task_id, up_to=last.round),
             "loss": last.loss,
             "evaluation": evaluation and evaluation_status(evaluation),
             "warning": _warning(store.history.latest(RoundRow, task_id, up_to=1) or last, last)

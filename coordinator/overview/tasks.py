@@ -29,7 +29,7 @@ def task_page(store: Store, *, page: int, per_page: int) -> dict[str, Any]:
 
 def task_status(store: Store, row: TaskRow, serving: bool) -> dict[str, Any]:
     latest = store.history.latest(RoundRow, row.id, up_to=row.round)
-    evaluation = store.history.latest(EvaluationRow, row.id, up_to=row.round)
+    evaluation = store.history.scores(row, up_to=row.round)
     return {
         "id": row.id,
         "name": row.name,

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import and_, func, not_, or_, select
 from sqlalchemy.orm import Session, sessionmaker
 
 from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
@@ -56,6 +56,11 @@ class History:
             ).one()
         return Totals(rounds, seconds, *map(int, counts)) if rounds else Totals()
 
+    def undone(self, task_id: str, *, up_to: int) -> int:
+        query = select(func.count()).where(RoundRow.task == task_id, RoundRow.round <= up_to, RoundRow.undone)
+        with self._sessions() as session:
+            return session.scalar(query) or 0
+
     def most_uploads(self, task_id: str) -> int:
         """Under noise, of any one device. After a restore, only the devices' own limit is known to hold."""
         with self._sessions() as session:
@@ -67,6 +72,15 @@ class History:
         query = select(table).where(table.task == task_id, table.round <= up_to)
         with self._sessions() as session:
             return session.scalar(query.order_by(table.round.desc()).limit(1))
+
+    def scores(self, task: TaskRow, *, up_to: int) -> EvaluationRow | None:
+        """The latest evaluation of a model that wasn't undone. The task's last comes after any undoing."""
+        same_round = and_(RoundRow.task == EvaluationRow.task, RoundRow.round == EvaluationRow.round)
+        stands = or_(not_(RoundRow.undone), RoundRow.round == task.rounds)
+        query = select(EvaluationRow).join(RoundRow, same_round)
+        query = query.where(EvaluationRow.task == task.id, EvaluationRow.round <= up_to, stands)
+        with self._sessions() as session:
+            return session.scalar(query.order_by(EvaluationRow.round.desc()).limit(1))
 
     def sample(
         self, table: type[ByRound], task_id: str, *, after: int, up_to: int, step: int

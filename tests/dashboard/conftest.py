@@ -1,5 +1,7 @@
 import pytest
+from click.testing import CliRunner
 
+from coordinator.cli import cli
 from coordinator.dashboard.access import Access
 from coordinator.dashboard.process import running_dashboard
 from edge_agent.host.files import exclusively
@@ -20,6 +22,18 @@ def fleet(tmp_path_factory):
 def get(fleet):
     with running_dashboard(fleet.home, Access()) as url:
         yield Visitor(url.rstrip("/"))
+
+
+@pytest.fixture
+def edgefed():
+    """The command, without the second that a process takes to start."""
+
+    def run(home, *words):
+        result = CliRunner().invoke(cli, list(map(str, words)), env={"EDGEFED_HOME": str(home)})
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
 
 
 @pytest.fixture(scope="package")

@@ -11,11 +11,17 @@ import psutil
 import pytest
 
 from coordinator.dashboard.access import TOKEN_VARIABLE, choose_access
+from coordinator.simulation.processes import free_port
 from edge_agent.core.errors import EdgefedError
 from tests.dashboard.lived_in import Visitor, basic
 from tests.programs import needs
 
 TOKEN = "0123456789abcdef"
+
+
+@pytest.fixture
+def home(site, edgefed):
+    edgefed(site.home, "init", "--listen", f"127.0.0.1:{free_port()}")
 
 
 @pytest.fixture
@@ -88,8 +94,8 @@ def test_it_is_read_only(get, method):
     assert {get(path, method).status for path in ["/", *paths]} == {405}
 
 
-def test_a_busy_port_is_named_with_the_flag_that_changes_it(site):
-    site.init()
+def test_a_busy_port_is_named_with_the_flag_that_changes_it(site, home):
+
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = site.edgefed("serve", "--dashboard", port, check=False)
@@ -98,8 +104,7 @@ def test_a_busy_port_is_named_with_the_flag_that_changes_it(site):
     assert "--dashboard" in result.stderr
 
 
-def test_serve_guards_it_keeps_it_going_and_takes_it_along_when_killed(site, pem):
-    site.init()
+def test_serve_guards_it_keeps_it_going_and_takes_it_along_when_killed(site, home, pem):
     flags = ["--dashboard-cert", pem["certificate"], "--dashboard-key", pem["key"], "--json-logs"]
     server = site.start("coordinator", "serve", "--dashboard", 0, *flags, environment={TOKEN_VARIABLE: TOKEN})
     url = json.loads(server.wait_for("Dashboard"))["message"].split()[-1]

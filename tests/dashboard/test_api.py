@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -16,10 +17,9 @@ from tests.programs import needs
 MANUAL = Path(__file__).parents[2] / "docs/dashboard.md"
 
 
-def test_the_api_says_what_the_command_line_says(fleet, get, site):
-    site.environment["EDGEFED_HOME"] = str(fleet.home.path)
+def test_the_api_says_what_the_command_line_says(fleet, get, edgefed):
     status = get("/api/v1/status").json
-    assert status == site.json("status")
+    assert status == json.loads(edgefed(fleet.home.path, "status", "--json"))
     assert status["devices"] == {
         "enrolled": DEVICES,
         "cloned": 0,
@@ -29,7 +29,7 @@ def test_the_api_says_what_the_command_line_says(fleet, get, site):
         "blockers": {"charging": 2, MARKUP: 1},
     }
     found = get("/api/v1/devices?state=ineligible").json["items"]
-    assert found == site.json("devices", "--state", "ineligible")
+    assert found == json.loads(edgefed(fleet.home.path, "devices", "--state", "ineligible", "--json"))
     assert {device["id"] for device in found} == {*fleet.ids[:2]}
 
 
@@ -94,6 +94,11 @@ def test_a_bad_request_gets_a_plain_answer(get, prefix, path, status, words):
     assert reply.status == status
     assert words in (reply.json["error"] if prefix else reply.text)
     assert prefix or "<b>" not in reply.text
+
+
+def test_every_route_of_the_api_refuses_an_unknown_parameter(get):
+    paths = [path.replace("{name}", "line") for path in get("/api/v1/openapi.json").json["paths"]]
+    assert {get(f"{path}?lats=1").status for path in paths if path != "/metrics"} == {400}
 
 
 @pytest.mark.parametrize("path", ["ages/model.onnx", "waiting/model.onnx", "line/result.csv"])

@@ -1,10 +1,12 @@
 """The pages and reports in Chromium. Every test also fails if the console shows anything."""
 
+import json
 import signal
 from urllib.parse import urlsplit
 
 import pytest
 
+from coordinator.dashboard.report import write_report
 from coordinator.query_output.wording import visible
 from coordinator.results import write_results
 from tests.dashboard.lived_in import DEVICES, MARKUP, ROUNDS, WORDS
@@ -75,6 +77,7 @@ def test_a_task_shows_its_scores_funnel_and_epsilon(browser, get):
     scores = task["evaluation"]
     expected = [scores["loss"] + sign * scores["loss_spread"] for sign in (-1, 0, 1)]
     assert [low[-1], held_out[-1], high[-1]] == pytest.approx(expected, rel=1e-5)
+    assert "Strategy fedavg" in browser.text(".heading")
     assert "Training" in hover(browser, "#loss")
     assert browser.text("#funnel .bars").split()[-3:] == ["Summed", "4", "67%"]
     assert browser.open(f"{get.url}/tasks/private").drawn("#epsilon")[2] == [4, 4, 4]
@@ -87,7 +90,7 @@ def test_a_refresh_keeps_zoom_and_typing(browser, get):
     browser.run("document.querySelector('#loss .plot').dataset.chart += ' '; drawCharts()")
     assert browser.run(f"return [{plot}.scales.x.min, {plot}.scales.x.max]") == [2, 4]
     browser.open(f"{get.url}/devices").find("input").send_keys("half a wo")
-    browser.run("document.querySelector('h1').textContent = 'stale'")
+    browser.run("document.querySelector('h1').textContent = 'stale'; refresh()")
     browser.wait(lambda: browser.text("h1") == "Devices")
     assert browser.run("return document.activeElement.value") == "half a wo"
 
@@ -146,9 +149,37 @@ def test_a_report_has_the_dashboards_charts_and_fetches_nothing(browser, get, fl
     assert browser.run("return performance.getEntriesByType('resource').length") == 0
 
 
-def test_a_comparison_has_its_table_and_a_line_for_each_run(browser, fleet, site, tmp_path):
+def test_a_report_shows_the_strategy_what_was_undone_and_simulated_time(browser, fleet, tmp_path):
+    run = run_folder(fleet, "line", tmp_path)
+    summary = json.loads((run / "result.json").read_text())
+    summary["evaluation"] |= {"accuracy": 0.9, "accuracy_spread": 0.1, "accuracy_worst_tenth": 0.625}
+    summary |= {
+        "strategy": {"name": ["fedprox", MARKUP], "mu": 0.5},
+        "personalization": {"name": "fedper"},
+        "undone": 2,
+        "simulated": True,
+        "seed": 1,
+    }
+    rounds = [row | {"elapsed": 1200 * row["round"]} for row in rounds_in(run)]
+    rounds[-1]["evaluation"] = summary["evaluation"]
+    write_report(run, summary, rounds)
+    text = " ".join(browser.open((run / "report.html").as_uri()).text().split())
+    for words in (
+        f"Strategy fedprox + {MARKUP} · mu 0.5",
+        "Personalization fedper",
+        "personal model, not of model.onnx",
+        "Worst tenth of devices 62.5%",
+        "Undone 2 rounds",
+        "Simulated time 2 h 20 min a round",
+    ):
+        assert words in text
+    assert browser.drawn("#accuracy")[:3] == [[1, ROUNDS], [None, 0.9], [None, 0.625]]
+    assert " h" in hover(browser, "#elapsed")
+
+
+def test_a_comparison_has_its_table_and_a_line_for_each_run(browser, fleet, edgefed, tmp_path):
     runs = [run_folder(fleet, name, tmp_path) for name in ("line", "private")]
-    printed = site.edgefed("compare", *runs, "--out", tmp_path / "both").stdout
+    printed = edgefed(tmp_path, "compare", *runs, "--out", tmp_path / "both")
     browser.open((tmp_path / "both/report.html").as_uri())
     assert browser.text("#table").lower().split() == printed.lower().split()
     assert browser.text("#training-loss .u-legend") == "line" + "private"

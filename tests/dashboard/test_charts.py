@@ -12,7 +12,7 @@ from edge_agent.core.errors import EdgefedError
 
 def round_of(number, devices, *phases):
     keys = ("what", "asked", "answered", "seconds")
-    common = {"seconds": 10, "loss": 1, "bytes_up": 100 * devices, "bytes_down": 1, "epsilon": None}
+    common = {"seconds": 10, "loss": 1, "bytes_up": 100 * devices, "bytes_down": 1, "undone": False}
     phases = [dict(zip(keys, phase, strict=True)) for phase in phases]
     return common | {"round": number, "devices": devices, "phases": phases}
 
@@ -23,8 +23,8 @@ ROUNDS = [
 ]
 
 
-def lines_of(key, evaluations=()):
-    drawn = charts.training_charts({"parameters": 250}, {"rounds": ROUNDS, "evaluations": evaluations})
+def lines_of(key, evaluations=(), rounds=ROUNDS):
+    drawn = charts.training_charts({"parameters": 250}, {"rounds": rounds, "evaluations": evaluations})
     return {line.label: line for chart in drawn if chart.key == key for line in chart.lines}
 
 
@@ -32,12 +32,25 @@ def test_the_funnel_is_the_mean_round_and_a_repeated_phase_counts_once():
     assert charts.funnel(ROUNDS) == {"Selected": 12, "Trained": 9, "Uploaded": 7.5, "Summed": 7.5}
 
 
+def test_a_round_of_several_groups_never_sums_more_than_it_selected():
+    rounds = [round_of(1, 9, ("trained models", 4, 4, 5), ("uploads", 3, 3, 2))]
+    assert charts.funnel(rounds) == {"Selected": 4, "Trained": 4, "Uploaded": 3, "Summed": 3}
+    assert {name: line.y for name, line in lines_of("devices", rounds=rounds).items()} == {"Summed": [9]}
+    assert lines_of("devices")["Selected"].y == [13, 11]
+
+
+def test_an_undone_round_and_its_scores_are_hollow():
+    scores = {"round": 2, "loss": 9, "loss_spread": 0, "accuracy": None}
+    lines = lines_of("loss", [scores], [ROUNDS[0], ROUNDS[1] | {"undone": True}])
+    assert (lines["Training"].hollow, lines["Held out"].hollow) == ([False, True], [True])
+
+
 def test_the_phases_add_up_to_the_round():
     assert {name: line.y for name, line in lines_of("phases").items()} == {
         "Download and train": [5, 4],
         "Uploads": [2, 3],
         "Confirmations": [1, 0],
-        "Coordinator and retries": [2, 3],
+        "The rest": [2, 3],
     }
 
 

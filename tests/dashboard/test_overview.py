@@ -126,15 +126,28 @@ def test_the_counts_are_pythons(home, store):
     }
 
 
-def test_a_long_history_is_thinned_and_keeps_its_ends_and_its_totals(store, tmp_path):
-    tables = {"data": {"holdout": 0.2}, "evaluation": {"every": 7}}
-    task = read_submission(Regression(tmp_path, [9] * 3).task(rounds=5003, tables=tables)).store(store)
+def trained(store, folder, name, *, rounds, planned, every, undone=()):
+    """A task with that history. The loss of each evaluation is its round."""
+    tables = {"data": {"holdout": 0.2}, "evaluation": {"every": every}}
+    task = read_submission(Regression(folder, [9] * 3).task(name, rounds=planned, tables=tables)).store(store)
     common = {"task": task, "devices": 3, "loss": 1, "bytes_up": 2, "bytes_down": 1}
-    timing = {"finished": 1, "seconds": 1, "attempts": 1}
-    fill(store, RoundRow, [common | timing | {"round": number} for number in range(1, 5004)])
-    fill(store, EvaluationRow, [common | {"round": number, "loss_spread": 0} for number in range(7, 5004, 7)])
-    store.tasks.change(task, while_in=["running"], round=5003)
-    detail = overview.task_detail(store, "line")
+    timing, numbers = {"finished": 1, "seconds": 1, "attempts": 1}, range(1, rounds + 1)
+    fill(store, RoundRow, [common | timing | {"round": n, "undone": n in undone} for n in numbers])
+    scored = numbers[every - 1 :: every]
+    fill(store, EvaluationRow, [common | {"round": n, "loss": n, "loss_spread": 0} for n in scored])
+    store.tasks.change(task, while_in=["running"], round=rounds)
+    return overview.task_detail(store, name)
+
+
+@pytest.mark.parametrize(("planned", "stands"), [(9, 2), (6, 6)], ids=["midway", "after the last round"])
+def test_the_scores_are_never_those_of_a_model_that_was_undone(store, tmp_path, planned, stands):
+    detail = trained(store, tmp_path, f"of-{planned}", rounds=6, planned=planned, every=2, undone=(4, 5, 6))
+    assert detail["evaluation"]["loss"] == detail["summary"]["evaluation"]["loss"] == stands
+    assert detail["summary"]["undone"] == 3
+
+
+def test_a_long_history_is_thinned_and_keeps_its_ends_and_its_totals(store, tmp_path):
+    detail = trained(store, tmp_path, "long", rounds=5003, planned=5003, every=7)
     for part, ends in (("rounds", (1, 5003)), ("evaluations", (7, 4998))):
         numbers = [row["round"] for row in detail["history"][part]]
         assert (numbers[0], numbers[-1]) == ends

@@ -19,9 +19,14 @@ const UNITS = {
   count: digits,
   percent: (value) => `${digits(100 * value, 3)}%`,
   bytes: (value) => scaled(value, [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]),
-  seconds: (value) => scaled(value, [[1, "s"], [1e-3, "ms"]]),
+  seconds: (value) => scaled(value, [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [1e-3, "ms"]]),
 };
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
+const CLOCK_STEPS = [1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200];
+const STEPS = {
+  count: WHOLE_STEPS,
+  seconds: [...WHOLE_STEPS.slice(0, 12).map((step) => step / 1e4), ...CLOCK_STEPS, ...WHOLE_STEPS.map((days) => 86400 * days)],
+};
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 const colourOf = (line, index) => themed(line.reference ? "--muted" : `--colour-${(line.colour ?? index) % COLOURS}`);
@@ -40,13 +45,14 @@ function columnsOf(chart) {
     return [chart.lines[0].x, ...chart.lines.map((line) => line.y.map((y, index) => (totals[index] += y)))];
   }
   const edges = chart.lines.filter((line) => line.low).flatMap((line) => [[line.x, line.high], [line.x, line.low]]);
-  return uPlot.join([...chart.lines.map((line) => [line.x, line.y]), ...edges]);
+  return uPlot.join([...chart.lines.map((line) => [line.x, line.y]), ...edges, [chart.reaches]]);
 }
 
 function seriesOf(state) {
   const { lines, stacked } = state.chart, series = [], edges = [], bands = [];
   lines.forEach((line, index) => {
-    const colour = colourOf(line, index), isSparse = () => state.chart.lines[index].x.length <= (stacked || line.reference ? 1 : FEW_POINTS);
+    const colour = colourOf(line, index), mostDots = stacked || line.reference ? 1 : FEW_POINTS;
+    const isSparse = () => state.chart.lines[index].x.length <= mostDots;
     series.push({
       label: line.label,
       stroke: colour,
@@ -77,7 +83,7 @@ function axesOf(state) {
     values: (_, ticks) => ticks.map((tick) => UNITS[unit](tick)),
     size: (_, labels) => Math.max(44, 14 + 7 * Math.max(...(labels ?? [""]).map((label) => label.length))),
     space: 36,
-    ...(unit === "count" && { incrs: WHOLE_STEPS }),
+    ...(STEPS[unit] && { incrs: STEPS[unit] }),
   };
   return [{ ...common, ...x }, { ...common, ...y }];
 }
@@ -88,15 +94,15 @@ function verticalRange(unit, least, most) {
   return unit === "percent" ? [Math.max(0, low), Math.min(1, high)] : [low, high];
 }
 
-function markDoubtful(state, plot) {
+function markHollow(state, plot) {
   const { ctx } = plot;
   ctx.save();
   Object.assign(ctx, { fillStyle: themed("--card"), lineWidth: 1.5 * devicePixelRatio });
   state.chart.lines.forEach((line, index) => {
-    if (!line.doubtful || !plot.series[index + 1].show || state.chart.across === "name") return;
+    if (!line.hollow || !plot.series[index + 1].show || state.chart.across === "name") return;
     ctx.strokeStyle = colourOf(line, index);
     line.x.forEach((x, point) => {
-      if (!line.doubtful[point] || x < plot.scales.x.min || x > plot.scales.x.max) return;
+      if (!line.hollow[point] || x < plot.scales.x.min || x > plot.scales.x.max) return;
       ctx.beginPath();
       ctx.arc(plot.valToPos(x, "x", true), plot.valToPos(line.y[point], "y", true), 3 * devicePixelRatio, 0, 2 * Math.PI);
       ctx.fill();
@@ -143,7 +149,7 @@ function create(holder, chart) {
     },
     legend: { live: false, markers: { width: 0, fill: (plot, index) => plot.series[index].stroke(plot, index) } },
     cursor: { y: false, points: { show: false }, sync: { key: chart.across, scales: ["x", null] } },
-    hooks: { setCursor: [(plot) => showTooltip(state, plot)], draw: [(plot) => markDoubtful(state, plot)], setSeries: [followLine] },
+    hooks: { setCursor: [(plot) => showTooltip(state, plot)], draw: [(plot) => markHollow(state, plot)], setSeries: [followLine] },
   };
   state.plot = new uPlot(options, columnsOf(chart), holder);
   state.plot.over.append(state.tooltip);
