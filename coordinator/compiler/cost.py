@@ -46,14 +46,13 @@ def _product(node: Node) -> float:
     """The right factor is copied before it is used, and its rows are filled up to whole vectors."""
     left, (*batch, rows, columns) = node.inputs[0], node.output.shape
     inner = left.shape[-2 if node.get("transA") else -1]
-    copied = (
+    copied: float = (
         inner * columns * (1 + node.get("transB", 0) / 2) * (1 if inner * columns > _CACHED_VALUES else 0.3)
     )
     if node.get("transA"):  # It is transposed anew for each block of columns.
         copied += inner * rows * 2 * -(-columns // _BLOCK)
-    return float(prod(batch)) * (
-        _MATRIX + copied * _VALUE + rows * inner * -(-columns // _LANES) * _LANES * _MULTIPLY_ADD
-    )
+    filled = -(-columns // _LANES) * _LANES
+    return float(prod(batch) * (_MATRIX + copied * _VALUE + rows * inner * filled * _MULTIPLY_ADD))
 
 
 def _convolution(node: Node) -> float:

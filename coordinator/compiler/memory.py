@@ -13,7 +13,7 @@ _GRAPH_GROWTH = 60
 # A backbone's weights as they arrive, as the runtime parses them and as it packs them, and its activations.
 _BACKBONE_COPIES = 5
 # The runtime's order and placing of values are its own, and leave gaps.
-_SLACK = 1.5
+_SLACK = 2
 
 
 def standing_bytes(plan: Plan) -> int:

@@ -35,11 +35,17 @@ def load_runtime() -> Any:
 class Session:
     """A loaded ONNX model. Raises SitOut if it doesn't run, or is unsafe and not the user's own.
 
-    One that is `repeated` keeps its working memory from one call to the next.
+    One that is `repeated` keeps its working memory between calls, and less of it if `frugal`.
     """
 
     def __init__(
-        self, model: bytes, *, threads: int = 1, trusted: bool = False, repeated: bool = False
+        self,
+        model: bytes,
+        *,
+        threads: int = 1,
+        trusted: bool = False,
+        repeated: bool = False,
+        frugal: bool = False,
     ) -> None:
         if not trusted:
             vet_graph(model)
@@ -47,7 +53,7 @@ class Session:
         with _blaming_the_graph():
             self._session = runtime.InferenceSession(
                 model,
-                _options(runtime, threads, repeated),
+                _options(runtime, threads, repeated, frugal),
                 providers=["CPUExecutionProvider"],
                 enable_fallback=False,
             )
@@ -87,7 +93,7 @@ class BoundCall:
             raise _bad_graph(error) from error
 
 
-def _options(runtime: Any, threads: int, repeated: bool) -> Any:
+def _options(runtime: Any, threads: int, repeated: bool, frugal: bool) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -97,6 +103,8 @@ def _options(runtime: Any, threads: int, repeated: bool) -> Any:
     # Without an arena, every step of a large model gets fresh pages from the system. With one, memory only
     # comes back when the session ends.
     options.enable_cpu_mem_arena = repeated
+    # A pattern saves an allocation for each node, but is a second block beside what the first call took.
+    options.enable_mem_pattern = not frugal
     # Waking a thread takes longer than most nodes do, so threads spin, but only during a call.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Otherwise the runtime guesses, and could read the bytes as a format that wasn't vetted.

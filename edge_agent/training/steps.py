@@ -11,6 +11,9 @@ from edge_agent.core.plan import Plan, Slicing, Turn, numbered
 from edge_agent.training.buffers import Batch, State, aligned_zeros
 from edge_agent.training.runtime import Arrays, BoundCall, Session
 
+# Beyond this, nodes are large and memory counts for more than the time to allocate it.
+_LARGE_PLAN_BYTES = 80 << 20
+
 # Trains on a batch's features and targets, and returns its loss.
 Step = Callable[[NDArray[Any], NDArray[Any], np.random.Generator], float]
 
@@ -18,12 +21,13 @@ Step = Callable[[NDArray[Any], NDArray[Any], np.random.Generator], float]
 class Machine:
     """Loads a plan's graphs, and binds them to the state and to the inputs that no batch changes."""
 
-    def __init__(self, state: State, inputs: Arrays, threads: int) -> None:
+    def __init__(self, state: State, inputs: Arrays, threads: int, memory_bytes: int) -> None:
         self.state, self._inputs, self._threads = state, inputs, threads
+        self._frugal = memory_bytes > _LARGE_PLAN_BYTES
 
     def load(self, graph: bytes, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
         """The call reads the state's current side, and may write the other."""
-        session, state = Session(graph, threads=self._threads, repeated=True), self.state
+        session, state = Session(graph, threads=self._threads, repeated=True, frugal=self._frugal), self.state
 
         def bind(side: int) -> BoundCall:
             return session.bind(

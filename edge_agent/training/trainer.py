@@ -41,7 +41,7 @@ class Trainer:
         self._learning_rate, self._pull = aligned_zeros(()), aligned_zeros(())
         self._anchor = self._like_weights() if plan.terms.pulled else {}
         self._correction = self._like_weights() if plan.terms.corrected else {}
-        self._machine = Machine(self._state, self._standing_inputs(), threads)
+        self._machine = Machine(self._state, self._standing_inputs(), threads, plan.memory_bytes)
         self._extractor = plan.backbone and FeatureExtractor(plan.backbone, plan.inputs, threads)
         self._loaded: dict[Turn, Step] = {}
         self._step_for("all")
