@@ -24,18 +24,21 @@ class Sidelines:
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
 
-    def bench(self, device: str, fault: str, now: float, *, seconds_lost: float = 0) -> None:
+    def bench(
+        self, device: str, fault: str, now: float, *, seconds_lost: float = 0, in_full: bool = False
+    ) -> None:
+        """A fault that wastes the others' answers or budgets is served `in_full`, with no early recall."""
         record = self._records.setdefault(device, _Record())
         factor, record.strikes = 2 ** min(record.strikes, 20), record.strikes + 1
         term = min(factor * max(FIRST_TERM, TERM_PER_SECOND_LOST * seconds_lost), LONGEST_TERM)
-        record.recall_at = now + min(factor * FIRST_RECALL, LONGEST_RECALL)
+        record.recall_at = now + (term if in_full else min(factor * FIRST_RECALL, LONGEST_RECALL))
         record.until = max(record.until, now + term)
         log.warning("Device %s is benched for %.0f s: it %s.", device, record.until - now, fault)
 
-    def caution(self, device: str, fault: str, now: float) -> None:
+    def caution(self, device: str, fault: str, now: float, *, in_full: bool = False) -> None:
         """For what can happen to any device once."""
         if device in self._records:
-            self.bench(device, fault, now)
+            self.bench(device, fault, now, in_full=in_full)
         else:
             self._records[device] = _Record(strikes=1)
 

@@ -153,12 +153,12 @@ class Sums:
             try:
                 yield from self._gather_uploads(aggregator, graph, layout)
             except TooFew:
-                self._blame(aggregator)
+                self._blame(aggregator, is_costly=False)
                 continue  # Nothing has been released, so those that remain can start over with new keys.
             try:
                 return (yield from self._unmask(aggregator, graph))
             except TooFew:
-                self._blame(aggregator)
+                self._blame(aggregator, is_costly=True)
                 raise
 
     def _gather_uploads(self, aggregator: Aggregator, graph: Graph, layout: Layout) -> Script[None]:
@@ -195,17 +195,19 @@ class Sums:
         self._bench_culprits(aggregator)
         return total
 
-    def _blame(self, aggregator: Aggregator) -> None:
+    def _blame(self, aggregator: Aggregator, *, is_costly: bool) -> None:
         """For an exchange that fell through. If most devices left, the network is at fault."""
         left = [device for device in aggregator.devices if device not in self._round.members]
         if len(left) < self.devices:
             for device in left:
-                self._round.sidelines.caution(device, "left a sum that needed it", self._round.now)
+                self._round.sidelines.caution(
+                    device, "left a sum that needed it", self._round.now, in_full=is_costly
+                )
         self._round.dismiss(self._bench_culprits(aggregator))
 
     def _bench_culprits(self, aggregator: Aggregator) -> list[str]:
         for device in (found := sorted(culprits(aggregator.disputes))):
-            self._round.sidelines.bench(device, "dealt, released or claimed bad shares", self._round.now)
+            self._round.sidelines.bench(device, "is at fault for bad shares", self._round.now, in_full=True)
         return found
 
     def _collect(self, layout: Layout, add: Callable[[Sequence[bytes]], None]) -> Script[None]:

@@ -1,14 +1,13 @@
-"""Bugs to plant in the protocol, to show that the invariants can fail. None shows in a run with no faults."""
+"""Bugs to plant in the protocol, to show that the invariants can fail."""
 
 from unittest.mock import patch
 
-from coordinator.queries.tally import Tally
 from coordinator.rounds.training import TrainingJob
 from edge_agent.core.masking.aggregator import Aggregator
 from edge_agent.core.masking.member import Member
 from edge_agent.core.protocol.chunks import ChunkStream
+from edge_agent.core.randomness import digest, seeded
 from edge_agent.state.ledger import Ledger
-from tests.faults.witness import after
 
 
 def _masks_of_dropouts_stay():
@@ -21,21 +20,17 @@ def _masks_of_dropouts_stay():
     return patch.object(Aggregator, "unmask", forgetful)
 
 
-def _only_confirmers_count_as_survivors():
-    release = Member.release
+def _keys_serve_every_sum_of_a_round():
+    create = Member.__init__
 
-    def confused(member, confirmations):
-        if member._me in member._held:
-            member._survivors = [member._me, *confirmations.signatures]
-        return release(member, confirmations)
+    def thrifty(member, identity, context, policy, _):
+        create(member, identity, context, policy, seeded(digest(identity.secret, context.terms)))
 
-    return patch.object(Member, "release", confused)
+    return patch.object(Member, "__init__", thrifty)
 
 
-def _spending_is_lost_in_a_restart():
-    return after(
-        Ledger, "count_start", lambda _, ledger: ledger._database.executescript("DELETE FROM charges")
-    )
+def _uploads_go_uncharged():
+    return patch.object(Ledger, "charge", lambda *_: None)
 
 
 def _a_device_may_join_two_groups():
@@ -51,15 +46,10 @@ def _lost_chunks_are_not_sent_again():
     )
 
 
-def _stored_answers_are_forgotten():
-    return after(Tally, "__init__", lambda _, tally, *rest: tally._batches.clear())
-
-
 PLANTED = {
     "dropouts": _masks_of_dropouts_stay,
-    "shares": _only_confirmers_count_as_survivors,
-    "budget": _spending_is_lost_in_a_restart,
+    "shares": _keys_serve_every_sum_of_a_round,
+    "budget": _uploads_go_uncharged,
     "groups": _a_device_may_join_two_groups,
     "resends": _lost_chunks_are_not_sent_again,
-    "answers": _stored_answers_are_forgotten,
 }

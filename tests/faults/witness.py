@@ -40,7 +40,7 @@ class Witness(logging.Handler):
         self._world, self._stage = world, world.stage
         self._oracle = None if self._stage.scenario.is_query else Oracle(self._stage)
         self._vectors, self._unstored = {}, []
-        self._dealings, self._shares, self._kinds_given = 0, {}, defaultdict(set)
+        self._seed, self._shares, self._kinds_given = None, {}, defaultdict(set)
         self._uploads, self._answers, self._counted = Counter(), Counter(), Counter()
         self._noise = None
 
@@ -92,10 +92,10 @@ class Witness(logging.Handler):
     def _note_vector(self, vector, contributor):
         self._vectors[self._world.acting.id, contributor._terms.digest()] = [ring.copy() for ring in vector]
 
-    def _note_shares(self, shares, _secret):
-        """A device splits its self-mask seed, and then its mask key."""
-        self._shares |= dict.fromkeys(shares, divmod(self._dealings, 2))
-        self._dealings += 1
+    def _note_shares(self, shares, secret):
+        """A device splits its self-mask seed, and then its mask key. The seed stands for both."""
+        self._shares |= dict.fromkeys(shares, (self._seed, "key") if self._seed else (secret, "seed"))
+        self._seed = None if self._seed else secret
 
     def _note_answer(self, reply, contributor, _request):
         device, terms = self._world.acting.id, contributor._terms

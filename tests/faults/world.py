@@ -23,7 +23,7 @@ PATIENCE = 3 * 3600
 """How long after the last fault a task may take to end."""
 STEPS_PER_DEVICE = 40
 """About how many a run with no faults takes."""
-WEIGHTS = {"a send": 1, "a write to the ledger": 1, "a commit": 4, "a stored sum": 20}
+WEIGHTS = {"a send": 0.1, "a write to the ledger": 0.3, "a reply": 2.5, "a commit": 1, "a stored sum": 10}
 """The rarer a step, the likelier a fault at it."""
 
 
@@ -96,6 +96,7 @@ class World:
         reply, transaction = Participation.reply, Ledger._transaction
 
         def mischievous(participation, body):
+            self.step("a reply")
             for each in self.acting.mischief(body) if self.acting.mischief else [body]:
                 reply(participation, each)
 
@@ -138,8 +139,13 @@ class World:
         random, agents = self.random, list(self.agents.values())
         self._faults_left = random.choice([1, 2, 4, 8, 16])
         self._fault_rate = self._faults_left / (STEPS_PER_DEVICE * len(agents))
-        others = [self._kill_another, self._restart_broker, self._partition, self._freeze, self._unplug]
-        self._kinds = [self._kill, self._kill, *random.sample(others, random.randint(0, len(others)))]
+        others = [self._restart_broker, self._partition, self._freeze, self._unplug]
+        self._kinds = [
+            self._kill,
+            self._kill,
+            self._kill_another,
+            *random.sample(others, random.randint(0, len(others))),
+        ]
         weather, self._calm_at = Weather.drawn(random), random.choice([20, 60, 200])
         self._set_weather(weather)
         self.clock.at(self._calm_at, self._set_weather, Weather())
