@@ -107,3 +107,17 @@ def test_only_the_devices_own_noise_bounds_what_it_gave_or_lets_it_answer_freely
     ledger.charge(terms(noise=Noise(0.25, 1)), 0, 0.25)
     assert ledger.spending(days=None) == {"sensors": Spending(0.25, unbounded)}
     assert refusal(ledger, noise=noise, ticket=99) == (Reason.ALREADY_ANSWERED if unbounded else None)
+
+
+def test_a_round_that_was_lost_too_often_may_be_trained_once_more_each_hour(ledger):
+    def answer(ticket):
+        ledger.claim(terms(ticket=ticket))
+        entry = ledger.begin(task="a", round=terms().round, kind="training", dataset="d")
+        ledger.count_answer(terms(), entry, "update")
+        return entry
+
+    for entry in [answer(ticket) for ticket in range(1, MAX_TRAINING_ANSWERS + 1)]:
+        assert refusal(ledger, ticket=10 + entry) == Reason.ALREADY_ANSWERED
+        ledger.amend(entry, time=time.time() - module.RETRAINING_SECONDS)
+    answer(50)
+    assert refusal(ledger, ticket=51) == Reason.ALREADY_ANSWERED

@@ -31,7 +31,7 @@ class Scenario:
 
 
 SCENARIOS = [
-    Scenario("training", 6, {"devices_per_round": 5}),
+    Scenario("training", 6, tables={"privacy": {"dropout": 0.34}}),
     Scenario("training with none to spare", 4),
     Scenario(
         "noised training", 6, {"devices_per_round": 5}, {"privacy": {"epsilon": 8, "participations": 3}}

@@ -10,6 +10,7 @@ from sqlalchemy import event
 
 from coordinator.store.queries import Queries
 from coordinator.store.tasks import Tasks
+from edge_agent.core.masking.exchange import Upload
 from edge_agent.core.protocol import chunks, messages
 from edge_agent.device.participation import Participation
 from edge_agent.state.ledger import Ledger
@@ -23,8 +24,15 @@ PATIENCE = 3 * 3600
 """How long after the last fault a task may take to end."""
 STEPS_PER_DEVICE = 40
 """About how many a run with no faults takes."""
-WEIGHTS = {"a send": 0.1, "a write to the ledger": 0.3, "a reply": 2.5, "a commit": 1, "a stored sum": 10}
-"""The rarer a step, the likelier a fault at it."""
+WEIGHTS = {
+    "a send": 0.1,
+    "a write to the ledger": 0.3,
+    "a reply": 1.5,
+    "an upload": 10,
+    "a commit": 1,
+    "a stored sum": 10,
+}
+"""Faults favour the rare steps, and those from which recovery is hardest."""
 
 
 class World:
@@ -96,7 +104,7 @@ class World:
         reply, transaction = Participation.reply, Ledger._transaction
 
         def mischievous(participation, body):
-            self.step("a reply")
+            self.step("an upload" if isinstance(body, Upload) else "a reply")
             for each in self.acting.mischief(body) if self.acting.mischief else [body]:
                 reply(participation, each)
 

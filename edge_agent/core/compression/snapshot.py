@@ -20,6 +20,7 @@ from edge_agent.core.records import pack, unpack
 
 EXACT = -1000
 """In place of an exponent, it marks float32 bits."""
+_WIDEST_EXPONENT = 100
 
 Codes = NDArray[np.int32]
 
@@ -42,7 +43,7 @@ class Snapshot:
         chosen, codes = [], []
         for tensor, exponent in zip(weights.values(), exponents, strict=True):
             flat = tensor.ravel()
-            exact = not -100 <= exponent <= 100 or max(flat.max(), -flat.min()) >= math.ldexp(
+            exact = abs(exponent) > _WIDEST_EXPONENT or max(flat.max(), -flat.min()) >= math.ldexp(
                 1, exponent + 20
             )
             chosen.append(EXACT if exact else exponent)
@@ -59,6 +60,8 @@ class Snapshot:
             for index, (exponent, planes) in enumerate(zip(packed.exponents, packed.planes, strict=True)):
                 words = _join(planes)
                 if exponent != EXACT:
+                    if abs(exponent) > _WIDEST_EXPONENT:
+                        raise BadMessage("a model with an impossible step")
                     words = (words >> 1) ^ -(words & 1)
                     if base and (guess := base.guess(index, exponent)) is not None:
                         words += guess
