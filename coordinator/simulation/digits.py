@@ -32,7 +32,8 @@ class Digits:
 
     def submission(self) -> TrainingSubmission:
         training = TrainingSettings(rounds=30, devices_per_round=DEVICES, epochs=3, learning_rate=0.2)
-        task = Task("digits", ModelSettings("model.onnx", "cross_entropy"), DataSpec("digits"), training)
+        data = DataSpec("digits", holdout=0.1)  # It gives the dashboard its chart of accuracy.
+        task = Task("digits", ModelSettings("model.onnx", "cross_entropy"), data, training)
         return prepare(task, _network(), source="the demo")
 
     def accuracy(self, model: Path) -> float | None:

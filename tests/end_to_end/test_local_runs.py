@@ -23,6 +23,7 @@ def test_the_demo_leaves_a_model_that_reads_digits(site, tmp_path):
     assert accuracy > 0.95
     assert f"{accuracy:.1%}" in output
     assert json.loads((tmp_path / "run/result.json").read_text())["epsilon"] is None
+    assert 'id="accuracy"' in (tmp_path / "run/report.html").read_text()
     assert not site.home.exists()
 
 
