@@ -82,13 +82,13 @@ class WeightedAveraging:
                 length = work.projections[index].length(channel.size)
                 codecs[update_segment(index)] = channel.codec(length, sums.devices, bound, self._entropy)
         total = yield from sums.total(Layout(codecs))
-        examples = examples_in(total)
+        loss = float(total.decode(LOSS)[0]) / examples_in(total)
         updates = self._decode(total, slots, work.projections, measured)
-        return [
-            Average(
-                updates, total.devices, examples, float(total.decode(LOSS)[0]) / examples, members=members
-            )
-        ]
+        if members:  # Only the rows of the clusters that were summed are known.
+            examples = round(sum(float(total.decode(weights_segment(slot))[1]) for slot in slots))
+            return [Average(updates, total.devices, examples or None, loss, members=members)]
+        weight = self._rule.divisor(*total.decode(weights_segment(0)).tolist())
+        return [Average(updates, total.devices, examples_in(total), loss, weight=weight)]
 
     def back_off(self) -> None:
         self._rounds_since_discard, self._patience = 0, 4 * self._patience

@@ -25,8 +25,11 @@ class GlobalModel:
         self.downlink = Downlink(self.plan, self.checkpoint.models, exact=task.compression.name == "none")
         recent, first = tasks.rounds(task_id, after=self.version - RECENT_ROUNDS), tasks.round(task_id, 1)
         self.latest = recent[-1] if recent else None
+        sound = self.version
+        while tasks.has_checkpoint(task_id, sound - 1):  # They are kept from the last sound one on.
+            sound -= 1
         self.lookout = Lookout(
-            sound=self.version - tasks.has_checkpoint(task_id, self.version - 1),
+            sound=sound,
             first_loss=first.loss if first else None,
             recent_losses=(row.loss for row in recent if row.loss is not None),
         )
@@ -51,7 +54,7 @@ class GlobalModel:
         self.lookout.note_loss(average.version, average.loss)
         if not self._tasks.commit_round(row, after, keep_from=self.lookout.sound):
             return False
-        self.lookout.note_step(average.updates.get(after.main, {}))
+        self.lookout.note_step(row.round, average.updates.get(after.main, {}))
         self.version, self.latest = row.round, row
         self._publish(after)
         return True

@@ -19,12 +19,16 @@ class Lookout:
     def __init__(self, *, sound: int, first_loss: float | None, recent_losses: Iterable[float]) -> None:
         self.sound = sound
         """The latest round whose model is known to be whole."""
-        self.suspects = False
-        """Whether the latest step was long enough to check, even with no round left."""
+        self._last_long_step = 0
         self._first = first_loss
         self._losses = deque(recent_losses, maxlen=RECENT_ROUNDS)
         self._steps: deque[float] = deque(maxlen=RECENT_ROUNDS)
         self._wrecks: deque[int] = deque(maxlen=MOST_WRECKS)
+
+    @property
+    def suspects(self) -> bool:
+        """Whether a step was long enough to check, even with no round left, and no loss has cleared it."""
+        return self._last_long_step > self.sound
 
     @property
     def hopeless(self) -> bool:
@@ -37,18 +41,22 @@ class Lookout:
         highest = max(self._losses)
         return loss > max(highest + (JUMP - 1) * abs(highest), UNTRAINED * self._first)
 
+    def note_sound(self, version: int) -> None:
+        self.sound = max(self.sound, version)
+
     def note_loss(self, version: int, loss: float) -> None:
-        self.sound, self.suspects = max(self.sound, version), False
+        self.note_sound(version)
         self._first = loss if self._first is None else self._first
         self._losses.append(loss)
 
-    def note_step(self, update: Weights) -> None:
+    def note_step(self, version: int, update: Weights) -> None:
         length = math.hypot(*(norm(tensor.ravel()) for tensor in update.values()))
-        self.suspects = length > JUMP * max(self._steps, default=math.inf)
+        if length > JUMP * max(self._steps, default=math.inf):
+            self._last_long_step = version
         self._steps.append(length)
 
     def note_undo(self, applied: int) -> None:
-        self.sound, self.suspects = applied, False
+        self.sound = applied
         self._wrecks.append(applied)
         if self._steps:
             self._steps.pop()

@@ -8,10 +8,11 @@ from typing import Any
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.rounds.averaging import WeightedAveraging
-from coordinator.rounds.effort import Effort
 from coordinator.rounds.evaluation import evaluate
+from coordinator.rounds.evaluation_schedule import EvaluationSchedule
 from coordinator.rounds.global_model import GlobalModel
 from coordinator.rounds.lookout import MOST_WRECKS
+from coordinator.rounds.next_step import NextStep
 from coordinator.rounds.private_averaging import PrivateAveraging
 from coordinator.rounds.round import Round, Script, TooFew
 from coordinator.rounds.single_updates import SingleUpdates
@@ -48,65 +49,41 @@ class TrainingJob(TaskJob):
             if isinstance(self._combining, Singles)
             else WeightedAveraging(task, model.plan, entropy)
         )
-        earlier = self._tasks.evaluations(row.id, after=model.version - task.evaluation.every)
-        self._evaluated = max(
-            [
-                model.version - 1 - (model.version - 1) % task.evaluation.every,
-                0,
-                *(each.round for each in earlier),
-            ]
-        )
-        self._evaluating: Round | None = None
-        self._discards = self._diverged = 0
+        self._evaluations = EvaluationSchedule(row.id, task, store.tasks, model.version)
+        self._next = NextStep(self._combining)
+        self._discards = 0
         self._clock_zero: float | None = None
         self._paces: dict[str, float] = {}
-        self._start_step()
         self._finish_if_due()
 
     def next_cohort(self) -> bool:
-        grouped, training = (
-            self._combining.group,
-            [each for each in self.running if each is not self._evaluating],
-        )
-        if self.running and not grouped:
-            return False
-        if self._evaluation_due and not self._evaluating:
-            self.cohort = self.task.evaluation_cohort
-            if (
-                training
-            ):  # It makes do with the devices that are free, so that those at work aren't waited for.
-                free = (self.able or 0) - sum(len(each.members) for each in training)
-                wanted = max(min(self.cohort.devices_per_round, free), self.cohort.min_devices)
-                self.cohort = replace(self.cohort, devices_per_round=wanted)
+        if self.running and (self._all_applied or not self._combining.group):
+            return False  # The last model is checked and scored by the whole fleet, not by its quickest.
+        if self._evaluation_is_next:
+            self.cohort = self._evaluations.cohort(able=self.able or 0, at_work=self._at_work)
             return True
         self.cohort = self.task.cohort
-        if self._model.version >= self.rounds:
-            return self._check_due and not training
-        return self._combining.wants_more(working=len(training), waiting=len(self._parts))
+        if self._all_applied:
+            return self._check_due
+        return self._combining.wants_more(working=len(self._training), waiting=len(self._next.parts))
 
     def play(self, round_: Round) -> Script[None]:
         if self._clock_zero is None:
             self._clock_zero = round_.now - (self._model.latest.elapsed if self._model.latest else 0)
-        yield from (
-            self._evaluate(round_) if self._evaluation_due and not self._evaluating else self._train(round_)
-        )
+        yield from (self._evaluate(round_) if self._evaluation_is_next else self._train(round_))
         self._finish_if_due()
 
     def review(self, now: float) -> None:
         if self.running or self.short_since is None:
             return
-        if (
-            self._parts
-            and (self.able or 0) < self.cohort.min_devices
-            and self._devices_in_step >= self._combining.fewest
-        ):
+        if self._next.is_possible and (self.able or 0) < self.cohort.min_devices:
             self._step(now)  # The fleet has no devices left for the groups that are missing.
             self._finish_if_due()
         elif self._spending:
             self._stop_if_spent(self._spending)
 
     def concerns(self, peer: Peer) -> bool:
-        return super().concerns(peer) and peer.id not in self._in_step
+        return super().concerns(peer) and peer.id not in self._next.used
 
     def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
         if self._spending and not self._spending.has_left(peer.id):
@@ -114,52 +91,50 @@ class TrainingJob(TaskJob):
         return super().obstacles(peer, now)
 
     def rank(self, peers: list[Peer]) -> list[Peer]:
-        if (
-            spending := self._spending
-        ):  # The least used go first, which keeps the worst device's epsilon down.
+        if spending := self._spending:
+            # The least used go first, which keeps the worst device's epsilon down.
             return sorted(peers, key=lambda peer: spending.uploads(peer.id))
-        if isinstance(self._combining, Buffer) and not self._evaluation_due:
+        if isinstance(self._combining, Buffer) and not self._evaluation_is_next:
             # A masked group waits for its slowest, so one device is drawn and its like are put with it.
             pace = self._paces.get(peers[0].id, UNKNOWN_PACE)
             return sorted(peers, key=lambda peer: abs(self._paces.get(peer.id, UNKNOWN_PACE) - pace))
         return peers
 
     def note_refusal(self, round_: Round, peer: Peer, reason: Reason) -> None:
-        if (
-            round_ is not self._evaluating
-        ):  # Too few rows to hold any out doesn't stop a device from training.
-            super().note_refusal(round_, peer, reason)
-            self._diverged += reason == Reason.UPDATE_NOT_FINITE
+        if round_ is self._evaluations.running:
+            return  # Too few rows to hold any out doesn't stop a device from training.
+        super().note_refusal(round_, peer, reason)
+        if reason == Reason.UPDATE_NOT_FINITE:
+            self._next.diverged.add(peer.id)
+
+    @property
+    def _training(self) -> list[Round]:
+        return [each for each in self.running if each is not self._evaluations.running]
+
+    @property
+    def _at_work(self) -> int:
+        return sum(len(each.members) for each in self._training)
+
+    @property
+    def _all_applied(self) -> bool:
+        return self._model.version >= self.rounds
 
     @property
     def _check_due(self) -> bool:
-        """Only the next round's loss shows a wreck, so a last step that looks like one gets a round more."""
-        return self._model.version >= self.rounds and self._model.lookout.suspects and not self._spending
+        """Only a later round's loss shows a wreck, so a late step that looks like one gets a round more."""
+        return self._all_applied and self._model.lookout.suspects and not self._spending
 
     @property
     def _evaluation_due(self) -> bool:
-        version = self._model.version
-        scheduled = version >= self._evaluated + self.task.evaluation.every or version >= self.rounds
-        return (
-            bool(self.task.data.holdout) and scheduled and version > self._evaluated and not self._check_due
-        )
+        due = self._evaluations.is_due(self._model.version, is_last=self._all_applied)
+        return due and not self._check_due
 
     @property
-    def _devices_in_step(self) -> int:
-        return sum(part.devices for part in self._parts)
-
-    def _start_step(self) -> None:
-        self._parts: list[Average] = []
-        self._in_step: set[str] = set()
-        self._shared_terms: dict[str, Any] | None = None
-        self._effort = Effort()
+    def _evaluation_is_next(self) -> bool:
+        return self._evaluation_due and not self._evaluations.running
 
     def _finish_if_due(self) -> None:
-        if (
-            not self.done
-            and self._model.version >= self.rounds
-            and not (self._check_due or self._evaluation_due)
-        ):
+        if self._all_applied and not (self.done or self._check_due or self._evaluation_due):
             self._tasks.finish(self.id, self.sat_out)
             self.done = True
 
@@ -194,7 +169,7 @@ class TrainingJob(TaskJob):
 
     def _evaluate(self, round_: Round) -> Script[None]:
         """It gets one attempt: devices answer it only once, and training shouldn't wait for it."""
-        version, self._evaluating = self._model.version, round_
+        version, self._evaluations.running = self._model.version, round_
         try:
             row = yield from evaluate(self._task_sums(round_, Evaluation, version), self.task, self._entropy)
             row.task, row.round, (row.bytes_up, row.bytes_down) = self.id, version, round_.traffic
@@ -202,42 +177,36 @@ class TrainingJob(TaskJob):
         except (TooFew, BadSum) as problem:
             log.warning("%s, round %d is not evaluated: %s.", self.name, version, problem)
             round_.abandon()
-        self._evaluated, self._evaluating = version, None
+        self._evaluations.note_done(version)
 
     def _train(self, round_: Round) -> Script[None]:
         model = self._model
         version, trained, lineage = model.version, model.checkpoint, model.lineage
-        self._effort.begin()
-        # The groups of a step must send the same values, to be compared.
-        self._shared_terms = (self._combining.group and self._shared_terms) or self._averaging.prepare()
-        sums, self._diverged = self._task_sums(round_, Training, version + 1, **self._shared_terms), 0
+        self._next.effort.begin()
+        terms = self._next.terms = (self._combining.group and self._next.terms) or self._averaging.prepare()
+        sums = self._task_sums(round_, Training, version + 1, **terms)
         try:
-            try:
-                yield from sums.work("trained models")
-                if isinstance(self._combining, Buffer):
-                    self._paces |= {
-                        device: math.log1p(seconds) for device, seconds in round_.answered_after.items()
-                    }
-                parts = yield from self._averaging.average(sums)
-            finally:
-                self._effort.add(round_)
-            self.note_contributors(round_)
+            parts = yield from self._average(round_, sums)
             if lineage == model.lineage:  # Otherwise it trained a model that has since been undone.
-                self._take(
-                    [model.rebased(replace(part, version=version), trained) for part in parts],
-                    sums,
-                    round_.now,
-                )
+                parts = [model.rebased(replace(part, version=version), trained) for part in parts]
+                self._take(parts, sums, round_.now)
         except TooFew as shortfall:
             self._lose(round_, sums, f"round {version + 1} starts again: {shortfall}")
-            if self._diverged >= round_.cohort.min_devices and model.lookout.is_wreck(version, math.inf):
-                self._undo("devices diverge on its model")
+            self._undo_if_most_diverge(version)
         except BadSum as fault:
             self._lose(round_, sums, f"round {version + 1} is discarded: {fault}")
-            self._averaging.back_off()
-            self._discards += 1
-            if self._discards >= MAX_DISCARDS:
-                self._pause(f"{MAX_DISCARDS} sums in a row were discarded ({fault}); a device may be faulty")
+            self._discard(sums, fault)
+
+    def _average(self, round_: Round, sums: Sums) -> Script[list[Average]]:
+        try:
+            yield from sums.work("trained models")
+            if isinstance(self._combining, Buffer):
+                self._paces |= {device: math.log1p(took) for device, took in round_.answered_after.items()}
+            parts = yield from self._averaging.average(sums)
+        finally:
+            self._next.effort.add(round_)
+        self.note_contributors(round_)
+        return parts
 
     def _lose(self, round_: Round, sums: Sums, what: str) -> None:
         log.warning("%s, %s.", self.name, what)
@@ -245,22 +214,43 @@ class TrainingJob(TaskJob):
         if sums.revealed and not self._combining.group:
             self._model.disown_attempts()
 
+    def _discard(self, sums: Sums, fault: BadSum) -> None:
+        self._averaging.back_off()
+        if self._next.is_possible and sums.contributors:
+            self._next.add([], sums.contributors)  # The step can do without this group.
+            return
+        self._discards += 1
+        if self._discards >= MAX_DISCARDS:
+            self._pause(f"{MAX_DISCARDS} sums in a row were discarded ({fault}); a device may be faulty")
+
+    def _undo_if_most_diverge(self, version: int) -> None:
+        """Devices that always diverge end up in one group, which says nothing about the model."""
+        diverged, others = len(self._next.diverged), self._next.devices + self._at_work
+        most = diverged >= self.task.cohort.min_devices and diverged > others
+        if most and self._model.lookout.is_wreck(version, math.inf):
+            self._undo("devices diverge on its model")
+
     def _take(self, parts: list[Average], sums: Sums, now: float) -> None:
-        self._parts += parts
-        self._in_step.update(sums.contributors)
-        if self._combining.is_due(self._devices_in_step) or self._model.version >= self.rounds:
+        self._next.add(parts, sums.contributors)
+        if self._next.is_due or self._all_applied:
             self._step(now)
-        self._discards = 0
+        self._discards = self._next.failures
 
     def _step(self, now: float) -> None:
-        model, parts, self._parts, self._in_step = self._model, self._parts, [], set()
-        average = self._combining.combine(parts, model.version)
-        if model.lookout.is_wreck(average.version, average.loss - average.loss_margin):
+        average, lookout = self._next.combine(self._model.version), self._model.lookout
+        if lookout.is_wreck(average.version, average.loss - average.loss_margin):
             self._undo(f"the loss leapt to {average.loss:.3g}")
-            return
-        if model.version >= self.rounds:
-            model.lookout.suspects &= average.version < model.version
-            return
+        elif self._all_applied:
+            lookout.note_sound(average.version)
+        else:
+            try:
+                self._apply(average, now)
+            except BadSum:
+                self._next.failures += 1
+                raise
+
+    def _apply(self, average: Average, now: float) -> None:
+        model = self._model
         row = RoundRow(
             task=self.id,
             round=model.version + 1,
@@ -270,7 +260,7 @@ class TrainingJob(TaskJob):
             elapsed=now - (self._clock_zero or 0),
             epsilon=self._spending.epsilon if self._spending else None,
             clip=average.clip,
-            **self._effort.columns(),
+            **self._next.effort.columns(),
         )
         fleet = self._store.devices.count_with(self.cohort.labels) if self.task.algorithm.needs_fleet else 0
         self.done = not model.step(average, row, fleet=fleet)
@@ -278,14 +268,14 @@ class TrainingJob(TaskJob):
             facts = {"task": self.name, "round": row.round, "devices": row.devices, "loss": row.loss}
             said = "%s, round %d of %d: %d devices, loss %.4g."
             log.info(said, self.name, row.round, self.rounds, row.devices, row.loss, extra={"facts": facts})
-        self._start_step()
+        self._next = NextStep(self._combining)
         if self.running[1:]:
-            self._effort.begin()
+            self._next.effort.begin()
 
     def _undo(self, sign: str) -> None:
         log.warning("%s, round %d is undone: %s.", self.name, self._model.version, sign)
         self._model.undo()
-        self._parts, self._in_step = [], set()
+        self._next.clear()
         self.forget_refusals()
         if self._model.lookout.hopeless:
             self._pause(

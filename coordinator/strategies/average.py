@@ -17,5 +17,7 @@ class Average:
     clip: float | None = None
     members: tuple[int, ...] = ()
     """How many devices chose each cluster."""
+    weight: float = 1
+    """What the sum of the updates was divided by, and so what it counts for beside other sums."""
     version: int = 0
     """The round whose model was trained."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
 from typing import ClassVar
 
 import numpy as np
@@ -113,14 +113,11 @@ class Buffer(Combining):
         return devices >= self.devices
 
     def combine(self, parts: Sequence[Average], version: int) -> Average:
-        total = sum(part.examples or part.devices for part in parts)
-        shares = [((part.examples or part.devices) / total, part) for part in parts]
-        update = blend(
-            *((share * self.discount(version - part.version), part.updates[0]) for share, part in shares)
-        )
-        return replace(
-            _totals(parts), updates={0: update}, loss=sum(share * part.loss for share, part in shares)
-        )
+        total = sum(part.weight for part in parts)
+        shares = (part.weight / total * self.discount(version - part.version) for part in parts)
+        update = blend(*zip(shares, (part.updates[0] for part in parts), strict=True))
+        loss = fmean([part.loss for part in parts], [part.examples or part.devices for part in parts])
+        return replace(_totals(parts), updates={0: update}, loss=loss)
 
 
 def _by_rule(rule: Rule, parts: Sequence[Average]) -> Average:

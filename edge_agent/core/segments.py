@@ -68,6 +68,8 @@ def training_contribution(
 ) -> Contribution:
     """Whatever the rule, statistics are weighted by example count."""
     names, segments = list(plan.shapes), {}
+    # A total of all rows, less the large clusters' rows, would give away a small cluster's.
+    counts_as = 1 if isinstance(rule, Clustered) else examples
     squares: dict[int, list[float]] = {slot: [] for slot in range(rule.slots)}
     for index, (values, projection) in enumerate(zip(projected, projections, strict=True)):
         slot, place = divmod(projection.tensors[0], len(names))
@@ -75,14 +77,14 @@ def training_contribution(
         factor = 0 if not update else examples if names[place] in plan.statistics else update.factor
         with np.errstate(over="ignore", invalid="ignore"):
             segments[update_segment(index)] = weighted = values * np.float32(factor)
-        squares[slot].append(norm(weighted) ** 2 / examples)
+        squares[slot].append(norm(weighted) ** 2 / counts_as)
     for slot, update in ((slot, outcome.updates.get(slot)) for slot in squares):
         require_finite(np.array([*squares[slot], update.weight if update else 0]), outcome.loss)
         segments[norms_segment(slot)] = np.array(squares[slot])
         segments[weights_segment(slot)] = np.array(
             [update.weight, examples] if update else [0, 0], np.float64
         )
-    totals = {EXAMPLES: np.array([float(examples)]), LOSS: np.array([examples * outcome.loss])}
+    totals = {EXAMPLES: np.array([float(counts_as)]), LOSS: np.array([counts_as * outcome.loss])}
     if isinstance(rule, Clustered):
         totals[MEMBERS] = np.array([float(slot in outcome.updates) for slot in squares])
     return Contribution(totals | segments, optional=frozenset(segments))

@@ -59,6 +59,8 @@ def test_nothing_of_a_cluster_below_the_minimum_cohort_is_ever_summed(tmp_path, 
         if "members" in total.integers:
             members = total.decode("members")
             small += 0 < members.min() < 3
+        if "examples" in total.integers:  # Rows would tell a small cluster's by subtraction.
+            assert total.decode("examples")[0] == 9
         for slot in np.flatnonzero(members < 3):
             assert not total.integers.keys() & {f"n{slot}", f"w{slot}", f"u{2 * slot}", f"u{2 * slot + 1}"}
     assert small

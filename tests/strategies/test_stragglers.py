@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from edge_agent.device.workshop import Stopwatch
 from tests.strategies.network import ROUNDS, Network, assert_close
@@ -18,11 +19,12 @@ class SecondsAStep(Stopwatch):
         return self._steps * self._seconds
 
 
+@pytest.mark.parametrize("strategy", [{"name": "fedavg"}, {"name": "fedbuff", "buffer": 6}], ids=str)
 def test_a_slow_device_sends_what_it_has_at_the_deadline_and_its_data_still_counts_in_full(
-    tmp_path, fleet_for
+    tmp_path, fleet_for, strategy
 ):
-    net = Network(tmp_path)
-    fleet = fleet_for(net, net.task_with({}, train_timeout=100))
+    net = Network(tmp_path, (2, 3, 6, 9, 4, 1))
+    fleet = fleet_for(net, net.task_with({"strategy": strategy}, train_timeout=100))
     workshop = replace(fleet.equipment[3].workshop, stopwatch=SecondsAStep(21))
     fleet.equipment[3] = replace(fleet.equipment[3], workshop=workshop)
     fleet.restart(3)
