@@ -23,7 +23,7 @@ def main(seeds, first, replay, plant):
     with simulation() as run, PLANTED[plant]() if plant else nullcontext():
         for seed in chosen:
             world = run(seed)
-            totals.update(world.faults + world.witness.sums, broken=bool(world.witness.broken))
+            totals.update(world.faults + world.witness.tally, broken=bool(world.witness.broken))
             if replay is not None:
                 print(*world.story, sep="\n")
             if world.witness.broken:

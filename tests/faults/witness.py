@@ -36,7 +36,7 @@ class Witness(logging.Handler):
         super().__init__(logging.WARNING)
         self.broken = []
         """Noted and not raised, since the code under test would catch an exception."""
-        self.sums = Counter()
+        self.tally = Counter()
         self._world, self._stage = world, world.stage
         self._oracle = None if self._stage.scenario.is_query else Oracle(self._stage)
         self._vectors, self._unstored = {}, []
@@ -113,7 +113,7 @@ class Witness(logging.Handler):
                 self.require(self._answers[device] == 1, "no device answers an exact query twice")
 
     def _check_sum(self, total, sums):
-        self.sums.update({"sums": 1, "sums with dropouts": len(sums.contributors) < sums.cohort_size})
+        self.tally.update({"sums": 1, "sums with dropouts": len(sums.contributors) < sums.cohort_size})
         digest, contributors = sums.terms.digest(), list(sums.contributors)
         vectors = [self._vectors[device, digest] for device in contributors]
         expected = total.layout.split(

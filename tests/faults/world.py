@@ -62,6 +62,9 @@ class World:
         with self._running():
             while not self.witness.broken and not self._is_over():
                 self.clock.advance()
+                if self.now > self._calm_at + PATIENCE / 20 and self._is_short_of_devices():
+                    self.witness.tally["tasks left with too few sound devices"] += 1
+                    return self
                 if self.now > self._calm_at + PATIENCE:
                     task = self.stage.store.tasks.get(self.stage.task_id)
                     self.witness.require(False, f"progress resumes when faults stop: {task.detail}")
@@ -142,6 +145,14 @@ class World:
     def _is_over(self):
         may_be, self._may_be_over = self._may_be_over, False
         return may_be and self.stage.store.tasks.get(self.stage.task_id).state != "running"
+
+    def _is_short_of_devices(self):
+        """Under noise, faults can use up budgets until a round needs the faulty device. It then waits."""
+        most = self.stage.scenario.tables.get("privacy", {}).get("participations")
+        if not most or not any(agent.mischief for agent in self.agents.values()):
+            return False
+        spent = self.stage.store.tasks.spends(self.stage.task_id)
+        return sum(not agent.mischief and spent.get(agent.id, 0) < most for agent in self.agents.values()) < 3
 
     def _draw_faults(self):
         random, agents = self.random, list(self.agents.values())
