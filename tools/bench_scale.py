@@ -20,7 +20,7 @@ import click
 import numpy as np
 import onnx
 from benchmarking.meters import cpu_seconds, resident_mib
-from benchmarking.swarm import Swarm, allow_many_connections, enrol
+from benchmarking.swarm import PATIENCE_SECONDS, Swarm, allow_many_connections, enrol
 from benchmarking.tables import show_table
 from benchmarking.tls_fleet import edgefed, running_mosquitto, tls_fleet, wait_until
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -241,11 +241,16 @@ def release(megabytes: int) -> None:
                 fleet.run_agent(home, "--always")
                 edgefed(fleet, "release", model, "--name", "large", "--stages", 100, "--no-gate")
                 began, cpu = time.monotonic(), cpu_seconds([fleet.server.handle.pid])
-                wait_until(fleet, "the download", lambda: _downloaded(home.models) > 400_000 * megabytes)
+                wait_until(
+                    fleet,
+                    "the download",
+                    lambda: _downloaded(home.models) > 400_000 * megabytes,
+                    PATIENCE_SECONDS,
+                )
             at_restart, installed = _downloaded(home.models), home.models / "large.onnx"
             check(not installed.exists(), "The model was there before the broker was killed.")
             with running_mosquitto(config):
-                wait_until(fleet, "the install", installed.exists)
+                wait_until(fleet, "the install", installed.exists, PATIENCE_SECONDS)
             seconds, cpu = time.monotonic() - began, cpu_seconds([fleet.server.handle.pid]) - cpu
             peak = resident_mib(fleet.server.handle.pid, peak=True)
         check(_digest(installed) == _digest(model), "The device's model differs.")

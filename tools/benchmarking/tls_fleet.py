@@ -36,8 +36,10 @@ def edgefed(fleet: ProcessFleet, *arguments: object) -> str:
     return run("env", f"EDGEFED_HOME={fleet.home.path}", *command).strip()
 
 
-def wait_until(fleet: ProcessFleet, what: str, holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(
+    fleet: ProcessFleet, what: str, holds: Callable[[], bool], patience: float = PATIENCE_SECONDS
+) -> None:
+    deadline = time.monotonic() + patience
     while not holds():
         fleet.require_serving()
         if time.monotonic() > deadline:
