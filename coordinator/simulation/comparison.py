@@ -87,7 +87,8 @@ def _reaches(scores: dict[str, Any] | None, target: float) -> bool:
 
 
 def _effort(rounds: list[dict[str, Any]], epsilon: float | None) -> Effort:
-    up, down = (sum(row[key] for row in rounds) for key in ("bytes_up", "bytes_down"))
+    paid_for = [*rounds, *(row["evaluation"] for row in rounds if row["evaluation"])]
+    up, down = (sum(row[key] for row in paid_for) for key in ("bytes_up", "bytes_down"))
     return Effort(rounds[-1]["round"], rounds[-1].get("elapsed"), up, down, epsilon)
 
 

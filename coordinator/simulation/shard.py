@@ -23,7 +23,7 @@ MOST_REPORTS = 20
 GC_THRESHOLD = 50_000
 """At Python's 700, an eighth of a large simulation goes on looking through devices that stay."""
 HEAP_KEPT_BYTES = 31 << 20
-"""Once glibc has freed a block this large, it keeps each round's memory instead of faulting it in anew."""
+"""Once glibc has freed a block this large, it keeps each round's memory and faults none in anew."""
 
 
 class Order(NamedTuple):

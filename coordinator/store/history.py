@@ -48,13 +48,21 @@ class History:
             return session.scalar(query.order_by(TaskRow.submitted.desc()).limit(1))
 
     def totals(self, task_id: str, *, up_to: int) -> Totals:
+        """The bytes include those of evaluations."""
         columns = (RoundRow.seconds, RoundRow.bytes_up, RoundRow.bytes_down, RoundRow.devices)
         query = select(func.count(), *map(func.sum, columns))
         with self._sessions() as session:
             rounds, seconds, *counts = session.execute(
                 query.where(RoundRow.task == task_id, RoundRow.round <= up_to)
             ).one()
-        return Totals(rounds, seconds, *map(int, counts)) if rounds else Totals()
+            scoring = select(func.sum(EvaluationRow.bytes_up), func.sum(EvaluationRow.bytes_down)).where(
+                EvaluationRow.task == task_id, EvaluationRow.round <= up_to
+            )
+            more_up, more_down = (int(count or 0) for count in session.execute(scoring).one())
+        if not rounds:
+            return Totals()
+        up, down, devices = map(int, counts)
+        return Totals(rounds, seconds, up + more_up, down + more_down, devices)
 
     def undone(self, task_id: str, *, up_to: int) -> int:
         query = select(func.count()).where(RoundRow.task == task_id, RoundRow.round <= up_to, RoundRow.undone)

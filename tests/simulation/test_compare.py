@@ -26,7 +26,8 @@ def test_each_run_is_measured_up_to_its_first_evaluation_at_the_target(runs, edg
     so_far = runs[0].rounds[: best["round"]]
     assert quick["to_target"]["rounds"] == best["round"]
     assert quick["to_target"]["seconds"] == pytest.approx(10 * best["round"], abs=1)
-    assert quick["to_target"]["bytes_up"] == sum(row["bytes_up"] for row in so_far)
+    paid_for = so_far + [row["evaluation"] for row in so_far if row["evaluation"]]
+    assert quick["to_target"]["bytes_up"] == sum(row["bytes_up"] for row in paid_for)
     assert quick["accuracy_worst_tenth"] == scores[-1]["accuracy_worst_tenth"]
     assert (slow["to_target"], slow["total"]["rounds"]) == (None, 6)
 
