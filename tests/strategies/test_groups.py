@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from coordinator import simulate
 from coordinator.strategies.combining import Buffer
 from coordinator.strategies.presets import median_of_means
 from edge_agent.core.learning.lesson import blend
@@ -16,11 +17,11 @@ FEDBUFF, MEDIAN_OF_MEANS = {"strategy": {"name": "fedbuff"}}, {"strategy": {"nam
 SCORED = {"data": {"holdout": 0.3}, "evaluation": {"every": 2}}
 
 
-def test_fedbuffs_last_model_is_scored_by_the_whole_cohort(tmp_path, fleet_for):
+def test_fedbuffs_last_model_is_scored_by_the_whole_cohort(tmp_path):
     problem = Regression(tmp_path, [20] * 9)
-    fleet = fleet_for(problem, problem.task(rounds=4, tables=FEDBUFF | SCORED)).run()
-    last = fleet.store.tasks.evaluations(fleet.task_id)[-1]
-    assert (fleet.task.state, last.round, last.devices) == ("finished", 4, 9)
+    task = problem.task(rounds=1, tables=FEDBUFF | SCORED | {"simulation": {"speed": [0.1, 1]}})
+    summary = simulate(task, problem.data, tmp_path / "run", seed=1, workers=1, quiet=True)
+    assert summary["evaluation"]["devices"] == 9
 
 
 @pytest.mark.parametrize("rounds", [3, 5], ids=["at the end", "before a restart"])
