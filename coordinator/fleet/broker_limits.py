@@ -11,6 +11,7 @@ from edge_agent.transport.mqtt import MAX_PACKET_BYTES
 
 PACKETS_PER_SECOND, BURST_SECONDS = 1000, 2
 DEVICE_QUEUE_BYTES, COORDINATOR_QUEUE_BYTES = 8 << 20, 64 << 20
+LINGER_SECONDS = 60
 
 
 class LimitedReader:
@@ -65,3 +66,10 @@ class LossyWriter(StreamWriterAdapter):  # type: ignore[misc]
 
     async def drain(self) -> None:
         pass
+
+    async def close(self) -> None:
+        """What is queued may still go out, but isn't kept for ever."""
+        if not self._transport.is_closing():
+            if self._transport.get_write_buffer_size():
+                asyncio.get_running_loop().call_later(LINGER_SECONDS, self._transport.abort)
+            self._transport.close()

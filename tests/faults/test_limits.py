@@ -25,7 +25,7 @@ from edge_agent.core.protocol.topics import Topics
 from edge_agent.core.randomness import seeded
 from edge_agent.core.records import unpack
 from edge_agent.transport.broker_url import BrokerUrl
-from edge_agent.transport.mqtt import CROWDED, FAIR_SHARE, MqttTransport, Route
+from edge_agent.transport.mqtt import CROWDED, FAIR_SHARE, MAX_PACKET_BYTES, MqttTransport, Route
 
 
 def peak_bytes_to_refuse(action, *arguments, **options):
@@ -125,3 +125,17 @@ def test_the_embedded_broker_holds_a_bounded_queue_for_a_client_that_has_stalled
         assert sender.recv(5) == marker
     stalled.sendall(b"\xe0\x00")
     assert COORDINATOR_QUEUE_BYTES < len(stalled.makefile("rb").read()) < 1.5 * COORDINATOR_QUEUE_BYTES
+
+
+@pytest.mark.parametrize("scheme", ["mqtt", "ws"])
+def test_the_embedded_broker_carries_a_packet_just_below_the_limit(tmp_path, scheme):
+    home, url, topics = Home(tmp_path), f"{scheme}://127.0.0.1:{free_port()}", Topics("fleet")
+    home.create(choose_broker(), seeded(bytes(32)))
+    echo = Route(topics, [topics.up("#")], topics.up, topics.sender)
+    with (
+        EmbeddedBroker(BrokerUrl.parse(url), topics, home.fleet().root),
+        MqttTransport(BrokerAccess(url), echo) as transport,
+    ):
+        assert transport.first_outcome(timeout=60) is None
+        transport.publish([("a", packet := bytes(MAX_PACKET_BYTES - 100))])
+        assert transport._inbox.get(timeout=60).payload == packet
