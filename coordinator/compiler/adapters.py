@@ -30,6 +30,12 @@ def new_adapters(graph: onnx.GraphProto, weights: Weights, rank: int) -> dict[st
     return adapters
 
 
+def in_file(graph: onnx.GraphProto, names: Collection[str]) -> list[str]:
+    """The stored tensors that these weights change. A model's own may be named like an adapter."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [name if name in stored else name.removesuffix(SUFFIX) for name in names]
+
+
 def adapted(graph: onnx.GraphProto, weights: Mapping[str, Value]) -> dict[str, Value]:
     """The weights by the names that the graph reads, each adapter joined to its frozen weight."""
     stored = {tensor.name: tensor for tensor in graph.initializer}

@@ -44,7 +44,7 @@ def _cost(node: Node) -> float:
 
 def _product(node: Node) -> float:
     """The right factor is copied before it is used, and its rows are filled up to whole vectors."""
-    left, (*batch, rows, columns) = node.inputs[0], node.output.shape
+    left, (*batch, rows, columns) = node.inputs[0], (1, 1, *node.output.shape)
     inner = left.shape[-2 if node.get("transA") else -1]
     copied: float = (
         inner * columns * (1 + node.get("transB", 0) / 2) * (1 if inner * columns > _CACHED_VALUES else 0.3)

@@ -13,6 +13,9 @@ from onnx import helper, numpy_helper
 from coordinator.compiler.model_file import attributes_of, mark, stored_tensors, tensor_content
 from coordinator.compiler.torch_files import copy_initializer, source_line
 
+_ONE_WINNER = re.compile(r"aten\.(max|min)\.dim\]")
+_OWN_DIVISOR = re.compile(r"aten\.avg_pool\dd\.default\].*(True|False), -?\d+\)")
+
 
 def mark_training_mode(graph: onnx.GraphProto) -> None:
     stored = dict(stored_tensors(graph))
@@ -25,7 +28,13 @@ def mark_training_mode(graph: onnx.GraphProto) -> None:
                 mark(node, training=True)
             del node.input[2]
         elif node.op_type == "Gather":
-            _mark_padding(node)
+            _mark_embedding(node)
+        elif node.op_type in ("Clip", "Max", "Min"):
+            _mark_clamp(node)
+        elif node.op_type in ("ReduceMax", "ReduceMin") and _ONE_WINNER.search(source_line(node)):
+            mark(node, first_wins=True)
+        elif node.op_type == "AveragePool" and _OWN_DIVISOR.search(source_line(node)):
+            mark(node, divisor_override=True)
     _separate_statistics(graph)
 
 
@@ -46,10 +55,23 @@ def _mark_batch_norm(node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
     del node.output[1:]
 
 
-def _mark_padding(node: onnx.NodeProto) -> None:
-    """torch never trains an embedding's `padding_idx` row, and ONNX has no way to say so."""
-    if found := re.search(r"aten\.embedding\.default\]\(args = \([^,]+, [^,]+, (\d+)", source_line(node)):
+def _mark_embedding(node: onnx.NodeProto) -> None:
+    """ONNX has no way to say `padding_idx` or `scale_grad_by_freq`, which change only the gradient."""
+    call = r"aten\.embedding\.default\]\(args = \([^,]+, [^,]+, (-?\d+)(, True)?"
+    if not (found := re.search(call, source_line(node))):
+        return
+    if found[2]:
+        mark(node, scale_grad_by_freq=True)
+    elif int(found[1]) >= 0:
         mark(node, padding_index=int(found[1]))
+
+
+def _mark_clamp(node: onnx.NodeProto) -> None:
+    """A clamp passes on the gradient of a value that lies on its bound. Its look-alikes don't."""
+    if "aten.clamp" in source_line(node):
+        mark(node, clamp=True)
+    elif "aten.hardtanh" in source_line(node) and node.op_type == "Clip":
+        mark(node, clamp=False)
 
 
 def _flips_to_dropout(graph: onnx.GraphProto, stored: dict[str, onnx.TensorProto]) -> None:

@@ -10,6 +10,7 @@ import onnx
 from coordinator.compiler.adapters import adapted
 from coordinator.compiler.backbone import Front
 from coordinator.compiler.forms import Form, lower
+from coordinator.compiler.gradients.rule import OWN_GRADIENT
 from coordinator.compiler.graph import (
     Node,
     Shape,
@@ -127,6 +128,8 @@ def _with_batch_size(network: Network, rows: int) -> Network:
 
 def _resized(node: Node, inputs: list[Value], traced: int) -> list[Value]:
     """Exporters write the batch size into each Reshape, as all or a factor of one axis."""
+    if node.operator == OWN_GRADIENT:
+        return make_node(node.operator, inputs, node.attributes, inputs[:1]).outputs
     if node.operator != "Reshape" or inputs[0].size == node.inputs[0].size:
         return make_node(node.operator, inputs, node.attributes, len(node.outputs)).outputs
     pairs = enumerate(zip(node.inputs[0].shape, inputs[0].shape, strict=True))

@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from coordinator.compiler.adapters import in_file
+from coordinator.compiler.attention import repair_masked_attention
 from coordinator.compiler.backbone import Front, split_front
 from coordinator.compiler.checks import require_faithful, require_filling_ignored
 from coordinator.compiler.compiled import CompiledModel
@@ -96,6 +98,7 @@ def _load(model: Any, examples: tuple[Any, ...]) -> tuple[onnx.ModelProto, list[
     proto = read_model(model if isinstance(model, bytes) else Path(model))
     notes = restore_parameters(proto)
     mark_training_mode(proto.graph)
+    repair_masked_attention(proto.graph)
     return proto, notes
 
 
@@ -104,8 +107,8 @@ def _trainable_part(
 ) -> tuple[Roles, Front, Callable[[int], Network]]:
     """A weight that no gradient reaches stays as it is, as in torch, so it is read again as a constant."""
     require(bool(roles.trained), _NOTHING_TO_TRAIN)
-    require_supported(model.graph, signature.outputs, roles.in_file(roles.trained))
-    front = split_front(model, signature, roles.in_file(roles.values))
+    require_supported(model.graph, signature.outputs, in_file(model.graph, roles.trained))
+    front = split_front(model, signature, in_file(model.graph, roles.values))
     weights = {name: Value(array.shape) for name, array in roles.values.items()}
 
     @cache

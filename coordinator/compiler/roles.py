@@ -39,11 +39,6 @@ class Roles:
     def shared(self) -> list[str]:
         return [name for name in self.values if name not in self.local]
 
-    @staticmethod
-    def in_file(names: Collection[str]) -> list[str]:
-        """The stored tensors that these change."""
-        return [name.removesuffix(SUFFIX) for name in names]
-
     def among(self, names: Collection[str]) -> "Roles":
         values = {name: value for name, value in self.values.items() if name in names}
         return Roles(values, self.statistics.intersection(names), self.local.intersection(names))

@@ -74,6 +74,8 @@ def _running_problems(node: onnx.NodeProto, stored: Collection[str]) -> Iterator
         yield "is newer than devices can run. Export at opset 21 or lower"
     elif node.op_type in _RANDOM:
         yield "draws random numbers, other than for dropout"
+    elif attributes_of(node).get("_divisor_override"):
+        yield "lost its divisor_override in the export. Multiply the plain average instead"
     elif node.op_type == "Dropout" and any(node.input[2:]):
         yield "has its mode decided as the model runs. Export it in one mode"
     elif (
@@ -91,6 +93,8 @@ def _gradient_problems(node: onnx.NodeProto, moving: list[int]) -> Iterator[str]
         return
     for name, value in unhandled(attributes_of(node), handler.attributes).items():
         yield f"has no gradient rule for {name}={value!r}"
+    if attributes_of(node).get("_scale_grad_by_freq"):
+        yield "has no gradient rule for scale_grad_by_freq=True"
     handled = RULES[node.op_type].inputs if node.op_type in RULES else None
     if handled is not None and moving[-1] >= handled:
         yield f"has no gradient rule for its input {node.input[moving[-1]]!r}"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from coordinator.compiler.attention import repair_masked_attention
 from coordinator.compiler.backbone import Front
 from coordinator.compiler.checks import arrays_for, close
 from coordinator.compiler.gradients import backpropagate
@@ -19,7 +20,7 @@ from coordinator.compiler.modes import mark_training_mode
 from coordinator.compiler.network import Network
 from coordinator.compiler.roles import Roles
 from coordinator.compiler.running import evaluate
-from coordinator.compiler.torch_files import KIND
+from coordinator.compiler.torch_files import KIND, lost_buffers
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
 
@@ -41,13 +42,14 @@ def export_module(module: Any, examples: tuple[Any, ...]) -> tuple[onnx.ModelPro
     except EdgefedError:
         model = _export(module, batches, None)
     mark_training_mode(model.graph)
+    repair_masked_attention(model.graph)
     _tidy(model, {name for name, p in module.named_parameters(remove_duplicate=False) if not p.requires_grad})
     notes = [
         f"The export loses the dropout between the layers of {name}. Stack single layers, with nn.Dropout."
         for name, layer in module.named_modules()
         if isinstance(layer, torch.nn.RNNBase) and layer.training and layer.dropout and layer.num_layers > 1
     ]
-    return model, notes
+    return model, notes + lost_buffers(model.graph)
 
 
 def _export(module: Any, batches: list[Any], dynamic_shapes: Any) -> onnx.ModelProto:

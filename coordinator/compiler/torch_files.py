@@ -22,6 +22,8 @@ _FOLDED = (
     "in training mode with dynamo=True, optimize=False."
 )
 
+_BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+
 KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
@@ -51,8 +53,19 @@ def restore_parameters(model: onnx.ModelProto) -> list[str]:
     """Gives each merged parameter its own tensor again. Returns notes on those that are gone for good."""
     if _SIGNATURE in _metadata(model.graph.metadata_props):
         _require_plain_folds(model.graph)
-        return _restore_dynamo(model.graph)
+        return _restore_dynamo(model.graph) + lost_buffers(model.graph)
     return _restore_traced(model.graph) if model.producer_name == "pytorch" else []
+
+
+def lost_buffers(graph: onnx.GraphProto) -> list[str]:
+    """A note on those that torch changes at each step, as spectral normalisation does."""
+    signature = _metadata(graph.metadata_props).get(_SIGNATURE, "")
+    changed = re.findall(r"^\w+: BUFFER_MUTATION target='([^']+)'", signature, re.MULTILINE)
+    if not (lost := [name for name in changed if not name.endswith(_BATCH_NORM_BUFFERS)]):
+        return []
+    return [
+        f"torch would update {', '.join(lost)} at each step. Here each step starts from the exported value."
+    ]
 
 
 def forget_parameters(graph: onnx.GraphProto, names: Collection[str]) -> None:
@@ -80,9 +93,16 @@ def _restore_traced(graph: onnx.GraphProto) -> list[str]:
             )
         copy_initializer(graph, source, node.output[0])
         graph.node.remove(node)
-    if any(name.startswith("onnx::Conv") for name in tensors):
-        return [_FOLDED]
-    return []
+    tables = dict.fromkeys(node.input[0] for node in graph.node if node.op_type == "Gather")
+    return [_FOLDED] * any(name.startswith("onnx::Conv") for name in tensors) + [
+        f"{name!r} has a row of zeros, which trains here even if it is a `padding_idx`. {EXACT_EXPORT}"
+        for name in tables
+        if name.endswith("weight") and name in tensors and _has_one_zero_row(tensors[name])
+    ]
+
+
+def _has_one_zero_row(table: onnx.TensorProto) -> bool:
+    return len(table.dims) == 2 and int((~tensor_content(table).any(axis=1)).sum()) == 1
 
 
 def _restore_dynamo(graph: onnx.GraphProto) -> list[str]:

@@ -5,7 +5,9 @@ from functools import reduce
 from math import pi, sqrt
 
 from coordinator.compiler.gradients.rule import ANY, Attributes, Rule, unbroadcast
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, cast, indicator, zeros
+from coordinator.compiler.graph import Node, Value, apply, cast, indicator, zeros
+
+_ACTIVATION_BOUNDS = [(0, 6), (-1, 1)]
 
 
 def _unary(slope: Callable[[Value, Value, Node], Value], attributes: Attributes | None = None) -> Rule:
@@ -41,11 +43,12 @@ def _power_slope(x: Value, _: Value, node: Node) -> Value:
     return exponent * apply("Pow", x, exponent - 1.0 + indicator("Equal", exponent, 0.0))
 
 
-def _clip_slope(_: Value, y: Value, node: Node) -> Value:
-    """Zero on the bounds themselves, as for torch's ReLU6 and Hardtanh."""
-    low, high = (node.input(index) for index in (1, 2))
-    above = apply("Greater", y, float("-inf") if low is ABSENT else low)
-    return cast(apply("And", above, apply("Less", y, float("inf") if high is ABSENT else high)), y.dtype)
+def _clip_slope(x: Value, y: Value, node: Node) -> Value:
+    """On a bound it is one for torch's clamp, and zero for ReLU6 and Hardtanh, which export alike."""
+    bounds = tuple(None if bound.constant is None else bound.constant.item() for bound in node.inputs[1:])
+    if node.get("_clamp", bounds not in _ACTIVATION_BOUNDS):
+        return indicator("Equal", x, y)
+    return cast(apply("And", apply("Greater", y, node.inputs[1]), apply("Less", y, node.inputs[2])), y.dtype)
 
 
 def _hard_sigmoid_slope(_: Value, y: Value, node: Node) -> Value:
@@ -61,8 +64,10 @@ def _power(node: Node, upstream: Value, index: int) -> Value:
 
 
 def _extreme(node: Node, upstream: Value, index: int) -> Value:
-    """Ties share the gradient, as in torch.maximum."""
+    """Ties share the gradient, as in torch.maximum, but a clamp's bound gets none of it."""
     winners = [indicator("Equal", value, node.output) for value in node.inputs]
+    if node.get("_clamp"):
+        winners = [winners[0], 1.0 - winners[0]]
     return unbroadcast(upstream * winners[index] / reduce(Value.__add__, winners), node.inputs[index].shape)
 
 

@@ -1,7 +1,17 @@
 """Gradients of sums, means, maxima and softmax."""
 
 from coordinator.compiler.gradients.rule import ANY, Rule
-from coordinator.compiler.graph import ABSENT, Node, Value, apply, expand, indicator, integers, reshape
+from coordinator.compiler.graph import (
+    ABSENT,
+    Node,
+    Value,
+    apply,
+    constant,
+    expand,
+    indicator,
+    integers,
+    reshape,
+)
 
 
 def reduced_axes(node: Node) -> list[int]:
@@ -24,8 +34,11 @@ def _mean(node: Node, upstream: Value, index: int) -> Value:
 
 
 def _max(node: Node, upstream: Value, _: int) -> Value:
-    """Ties share the gradient, as in torch.amax."""
+    """Ties share the gradient, as in torch.amax. Of torch.max along an axis, the first takes it all."""
     winners = indicator("Equal", node.inputs[0], _with_kept_axes(node, node.output))
+    if node.get("_first_wins"):
+        (axis,) = reduced_axes(node)
+        winners *= indicator("Equal", apply("CumSum", winners, constant(axis, "int64")), 1.0)
     ties = apply("ReduceSum", winners, integers(reduced_axes(node)), noop_with_empty_axes=1)
     return winners * (_with_kept_axes(node, upstream) / ties)
 
@@ -42,16 +55,18 @@ def _running_sum(node: Node, upstream: Value, _: int) -> Value:
     return apply("CumSum", upstream, node.inputs[1], exclusive=node.get("exclusive", 0), reverse=backwards)
 
 
-def _sum_along_axis(node: Node, value: Value) -> Value:
-    return apply("ReduceSum", value, integers([node.get("axis", -1)]))
+def softmax_gradient(upstream: Value, shares: Value, axis: int) -> Value:
+    return shares * (upstream - apply("ReduceSum", upstream * shares, integers([axis])))
 
 
 def _softmax(node: Node, upstream: Value, _: int) -> Value:
-    return node.output * (upstream - _sum_along_axis(node, upstream * node.output))
+    return softmax_gradient(upstream, node.output, node.get("axis", -1))
 
 
 def _log_softmax(node: Node, upstream: Value, _: int) -> Value:
-    return upstream - apply("Exp", node.output) * _sum_along_axis(node, upstream)
+    return upstream - apply("Exp", node.output) * apply(
+        "ReduceSum", upstream, integers([node.get("axis", -1)])
+    )
 
 
 REDUCING = {"keepdims": ANY, "noop_with_empty_axes": ANY}

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import reduce
 from math import pi, sqrt
 
-from coordinator.compiler.gradients.rule import ANY
+from coordinator.compiler.gradients.reduction import softmax_gradient
+from coordinator.compiler.gradients.rule import ANY, with_gradient
 from coordinator.compiler.graph import Node, Value, apply, indicator
 from coordinator.compiler.lowering.lowering import Lowering
 
@@ -42,6 +43,20 @@ def _thresholded_relu(node: Node) -> Value:
     return node.inputs[0] * indicator("Greater", node.inputs[0], node.get("alpha", 1.0))
 
 
+def _guarded_softmax(node: Node) -> Value | None:
+    """Attention to nothing is NaN, which exporters replace by zero. Its gradient must be zero too."""
+    condition, replacement, shares = node.inputs
+    test, softmax = condition.made_by("IsNaN"), shares.made_by("Softmax")
+    if not (test and softmax and test.inputs[0] is shares and shares.shape == node.output.shape):
+        return None
+    if replacement.constant is None or replacement.constant.any():
+        return None
+    axis = softmax.get("axis", -1)
+    return with_gradient(
+        node.output, lambda upstream, _, y: softmax_gradient(upstream, y, axis), softmax.inputs, [node.output]
+    )
+
+
 def _sum(node: Node) -> Value:
     return reduce(Value.__add__, node.inputs)
 
@@ -57,4 +72,5 @@ LOWERINGS = {
     "Softsign": _of_input(lambda x: x / (apply("Abs", x) + 1.0)),
     "Sum": Lowering(_sum),
     "ThresholdedRelu": Lowering(_thresholded_relu, {"alpha": ANY}),
+    "Where": Lowering(_guarded_softmax),
 }
