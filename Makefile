@@ -24,4 +24,5 @@ check-%: $(VENV)/installed-dev
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q edge_agent coordinator  # As pip does for any other install.
 	touch $@

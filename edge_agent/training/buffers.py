@@ -79,7 +79,7 @@ class Batch:
             chosen = chosen * self._scoring.counted(chosen)
         self._fill(self._targets, chosen)
 
-    def flip_coins(self, random: np.random.Generator) -> None:
+    def flip_coins(self, random: "np.random.Generator") -> None:
         """Sixteen raw bits decide each, which is several times quicker than drawing floats."""
         for flips, chance in self._coins:
             draws = random.bit_generator.random_raw(-(-flips.size // 4)).view(np.uint16)[: flips.size]

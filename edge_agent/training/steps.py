@@ -15,7 +15,7 @@ from edge_agent.training.runtime import Arrays, BoundCall, Session
 _LARGE_PLAN_BYTES = 80 << 20
 
 # Trains on a batch's features and targets, and returns its loss.
-Step = Callable[[NDArray[Any], NDArray[Any], np.random.Generator], float]
+Step = Callable[[NDArray[Any], NDArray[Any], "np.random.Generator"], float]
 
 
 class Machine:
@@ -45,7 +45,7 @@ class WholeStep:
         self._batch = Batch(plan, plan.batch_size, plan.coins)
         self._run = machine.load(plan.step_graphs[turn], self._batch.inputs, {names.LOSS: self._loss})
 
-    def __call__(self, features: NDArray[Any], targets: NDArray[Any], random: np.random.Generator) -> float:
+    def __call__(self, features: NDArray[Any], targets: NDArray[Any], random: "np.random.Generator") -> float:
         self._batch.load_features(features)
         self._batch.load_targets(targets)
         self._batch.flip_coins(random)
@@ -64,7 +64,7 @@ class SlicedStep:
         self._differentiate = machine.load(slicing.graph, self._batch.inputs, {names.LOSS: self._loss})
         self._update = machine.load(slicing.update_graphs[turn], numbered("gradient", self._totals), {})
 
-    def __call__(self, features: NDArray[Any], targets: NDArray[Any], random: np.random.Generator) -> float:
+    def __call__(self, features: NDArray[Any], targets: NDArray[Any], random: "np.random.Generator") -> float:
         for total in self._totals:
             total.fill(0)
         loss = 0.0

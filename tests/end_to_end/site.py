@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -50,7 +51,8 @@ class Running:
         return self.handle.wait(PATIENCE)
 
     def kill(self):
-        self.handle.kill()
+        if self.handle.poll() is None:
+            os.killpg(self.handle.pid, signal.SIGKILL)  # A demo has children.
         self.handle.wait()
 
 

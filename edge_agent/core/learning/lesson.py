@@ -40,7 +40,7 @@ class Lesson(Protocol):
     rate: float
     momentum: float
     epochs: int
-    random: np.random.Generator
+    random: "np.random.Generator"
 
     @property
     def examples(self) -> int: ...
