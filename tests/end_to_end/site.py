@@ -28,7 +28,7 @@ class Running:
         )
         self.said, self._lines = [], queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
-        stack.callback(self.kill)
+        stack.callback(self._kill_with_children)
 
     def _read(self):
         with self.handle.stdout as output:
@@ -51,8 +51,12 @@ class Running:
         return self.handle.wait(PATIENCE)
 
     def kill(self):
+        self.handle.kill()
+        self.handle.wait()
+
+    def _kill_with_children(self):
         if self.handle.poll() is None:
-            os.killpg(self.handle.pid, signal.SIGKILL)  # A demo has children.
+            os.killpg(self.handle.pid, signal.SIGKILL)
         self.handle.wait()
 
 
