@@ -19,6 +19,9 @@ from edge_agent.core.plan import Weights
 
 SUFFIX = ".lora_b"
 
+# Attention may cut one stored matrix into its queries', keys' and values'.
+_PASSING_ON = ("Identity", "SequenceAt", "Slice", "Split", "SplitToSequence", "Transpose")
+
 
 def new_adapters(graph: onnx.GraphProto, weights: Weights, rank: int) -> dict[str, Weights]:
     """For each of these weights that is a layer's matrix, its B by name. One too narrow has none."""
@@ -91,8 +94,8 @@ def _matrices(graph: onnx.GraphProto, names: Collection[str]) -> dict[str, bool]
     found, tables = {}, set()
     for node in graph.node:
         for index, (name, flipped) in [(i, origins[n]) for i, n in enumerate(node.input) if n in origins]:
-            if node.op_type in ("Identity", "Transpose") and ranks[name] == 2:
-                origins[node.output[0]] = (name, flipped != (node.op_type == "Transpose"))
+            if node.op_type in _PASSING_ON and ranks[name] == 2:
+                origins |= dict.fromkeys(node.output, (name, flipped != (node.op_type == "Transpose")))
             elif node.op_type == "Gather":
                 tables.add(name)
             elif node.op_type in ("Gemm", "MatMul") and index < 2 and ranks[name] == 2:

@@ -77,3 +77,11 @@ def test_a_models_own_weight_may_be_named_like_an_adapter():
     )
     model = from_text(graph, **dict.fromkeys(["a", "own.lora_b", "c"], np.eye(3)))
     assert list(compiled_from(model, freeze=["a"]).weights) == ["own.lora_b", "c"]
+
+
+def test_a_matrix_that_is_cut_into_several_layers_gets_an_adapter():
+    graph = """(float[n, 3] x) => (float[n, 2] y) {
+        a, b = Split<num_outputs=2>(weight) p = Gemm<transB=1>(x, a) q = Gemm<transB=1>(x, b) y = Mul(p, q)
+    }"""
+    model = from_text(graph, weight=np.ones((4, 3)))
+    assert compiled_from(model, lora_rank=1).plan.shapes == {"weight.lora_b": (4, 1)}
