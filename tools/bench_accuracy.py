@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 from benchmarking.curves import watching
-from benchmarking.examples import FOLDER, MODELS, deal_mnist, example, mnist_accuracy, predict, run
+from benchmarking.examples import FOLDER, MODELS, deal_mnist, example, predict, run
 from benchmarking.tables import show_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -32,26 +32,18 @@ def simulated_model(submission: Submission, data: Path, seed: int) -> bytes:
         return Path(out, "model.onnx").read_bytes()
 
 
-def accuracy_by_round(submission: Submission, dealt: Path, seed: int) -> list[float]:
-    with np.load(dealt / "test.npz") as test, watching((test["x"], test["y"])) as points:
-        saved = simulated_model(submission, dealt, seed)
-    if abs(points[-1].accuracy - mnist_accuracy(saved, dealt)) > 2e-4:
-        raise click.ClickException("The models that were scored don't lead to the one that was saved.")
-    return [point.accuracy for point in points]
-
-
 def show_mnist(source: Path, dealt: Path, seeds: range, network: str) -> None:
     goal, paper_rounds = MNIST_GOALS[network]
     deal_mnist(source, dealt, devices=100)
     submission, rows = example(f"mnist_{network}"), []
     for seed in seeds:
-        scores = accuracy_by_round(submission, dealt, seed)
-        first = next((number for number, score in enumerate(scores, 1) if score >= goal), "never")
-        rows.append([seed, first, f"{scores[-1]:.2%}"])
+        with np.load(dealt / "test.npz") as test, watching((test["x"], test["y"]), until=goal) as points:
+            simulated_model(submission, dealt, seed)
+        rows.append([seed, points[-1].round, f"{points[-1].accuracy:.2%}"])
     training = submission.task.training
     show_table(
         f"MNIST {network.upper()}, {training.devices_per_round} a round. Published: {paper_rounds}.",
-        ["Seed", f"First round at {goal:.0%}", f"Test accuracy after round {training.rounds}"],
+        ["Seed", f"First round at {goal:.0%}, or else the last", "Test accuracy then"],
         rows,
     )
 

@@ -134,13 +134,10 @@ class Rollout:
             self._scheduler.add(self._job)
             self._gate_ends = now + gate.timeout
         if not self._job.settle(targets):
-            if self._job.hopeless(len(self._last_seen)) or (
-                now > self._gate_ends and not self._releases.gates(row.id)
-            ):
-                raise _Halt(
-                    "too few devices could score "
-                    f"it{explain_obstacles(self._job.sat_out) or f'; {self._job.detail}'}"
-                )
+            if self._job.hopeless(len(self._last_seen)):
+                raise _Halt(f"too few devices could score it{explain_obstacles(self._job.sat_out)}")
+            if now > self._gate_ends and not self._releases.gates(row.id):
+                raise _Halt(f"too few devices could score it; {self._job.detail}")
             if now <= self._gate_ends:
                 return f"gate: {self._job.detail}"
         self.stop()
