@@ -152,4 +152,4 @@ def test_a_long_history_is_thinned_and_keeps_its_ends_and_its_totals(store, tmp_
         numbers = [row["round"] for row in detail["history"][part]]
         assert (numbers[0], numbers[-1]) == ends
         assert 250 <= len(numbers) <= 502
-    assert detail["summary"]["bytes_up"] == 2 * 5003
+    assert detail["summary"]["bytes_up"] == 2 * (5003 + 5003 // 7)  # Rounds and evaluations.
