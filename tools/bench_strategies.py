@@ -74,12 +74,13 @@ def shards(source: Source) -> None:
 
 @main.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(PUBLISHED)))
+@click.option("--rounds", type=click.IntRange(10), default=50, show_default=True)
 @click.pass_obj
-def cells(source: Source, names: tuple[str, ...]) -> None:
+def cells(source: Source, names: tuple[str, ...], rounds: int) -> None:
     """On Fashion-MNIST: NIID-Bench's LeNet cells. Each is about 470,000 steps."""
     train, test = ((x.reshape(-1, 1, 28, 28), y) for x, y in (source.train, source.test))
     training = {
-        "rounds": 50,
+        "rounds": rounds,
         "epochs": 10,
         "batch_size": 64,
         "learning_rate": 0.01,
@@ -102,7 +103,7 @@ def cells(source: Source, names: tuple[str, ...]) -> None:
                 problem.run(0, workers=1, strategy={"name": name})
             yield name, f"{max(point.accuracy for point in points):.2%}", f"{PUBLISHED[name]}%"
 
-    show_table("Best accuracy in 50 rounds", ["Strategy", "Here", "Published"], rows())
+    show_table(f"Best accuracy in {rounds} rounds", ["Strategy", "Here", "Published"], rows())
 
 
 @main.command()
