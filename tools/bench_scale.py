@@ -86,10 +86,10 @@ def sparing_the_devices() -> Iterator[None]:
 
     Each still adds its own mask. What the coordinator receives and does is the same.
     """
-    apply_mask = member.apply_mask
+    apply_masks = member.apply_masks
     with (
         patch.object(member, "pair_mask", lambda *_: (b"", 0)),
-        patch.object(member, "apply_mask", lambda *both, sign: sign and apply_mask(*both, sign=sign)),
+        patch.object(member, "apply_masks", lambda vector, masks: apply_masks(vector, masks[:1])),
         patch.object(keys, "Ed25519PublicKey", _RememberingKey),
     ):
         yield

@@ -26,7 +26,7 @@ from edge_agent.core.masking.exchange import (
 )
 from edge_agent.core.masking.graph import Assumptions, graph_for, sparse_graph
 from edge_agent.core.masking.member import Member
-from edge_agent.core.masking.ring import Ring, apply_mask
+from edge_agent.core.masking.ring import Mask, Ring, apply_masks
 from edge_agent.core.policy import Policy
 from edge_agent.core.randomness import seeded
 from tests.core.cohort import CONTEXT, Cohort, certify, key
@@ -102,8 +102,17 @@ def test_an_upload_of_zeros_looks_uniform_and_so_does_the_sum_of_all_uploads():
 
 def test_the_mask_is_the_chacha20_stream_of_rfc_8439():
     vector = [np.zeros(8, np.uint8)]
-    apply_mask(vector, bytes(32), sign=1)
+    apply_masks(vector, [Mask(bytes(32), 1)])
     assert vector[0].tobytes().hex() == "76b8e0ada0f13d90"
+
+
+def test_each_mask_is_one_stream_across_pieces_and_rings():
+    vector = [np.zeros(70_001, "<u2"), np.zeros(0, "u1"), np.zeros(20_000, "<u8")]
+    apply_masks(vector, [Mask(b"a" * 32, 1), Mask(b"b" * 32, -1)])
+    streams = seeded(b"a" * 32), seeded(b"b" * 32)
+    for values in vector:
+        added, taken = (np.frombuffer(stream(values.nbytes), values.dtype) for stream in streams)
+        assert np.array_equal(values, added - taken)
 
 
 @pytest.mark.parametrize(("size", "expected"), [(3, 3), (4, 4), (5, 4), (10, 8), (30, 24), (100, 80)])

@@ -9,7 +9,7 @@ from coordinator import Population
 from coordinator.cluster import ClusterPool
 from coordinator.sharded_masks import ShardedMasks
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.masking.ring import Mask, apply_mask
+from edge_agent.core.masking.ring import Mask, apply_masks
 from tests.rounds.memory_fleet import MemoryFleet
 from tests.simulation.runs import run
 from tests.simulation.test_population import rows_of
@@ -59,8 +59,7 @@ def test_a_seeded_run_is_the_same_on_a_cluster_that_loses_a_worker(address, tmp_
 def test_masks_summed_in_shards_are_those_summed_in_one_place_even_if_a_worker_dies(pool):
     masks = [Mask(bytes([seed]) * 32, (-1) ** seed) for seed in range(5)]
     expected, first, second = ([np.arange(1000, dtype="<u2"), np.ones(3, "<u8")] for _ in range(3))
-    for seed, sign in masks:
-        apply_mask(expected, seed, sign=sign)
+    apply_masks(expected, masks)
     ShardedMasks(pool, worth_sending=0)(first, masks)
     os.kill(pool.workers[0].submit(os.getpid).result(), signal.SIGKILL)
     ShardedMasks(pool, worth_sending=0)(second, masks)

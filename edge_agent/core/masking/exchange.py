@@ -11,6 +11,7 @@ from hashlib import blake2s
 from edge_agent.core.identity.certificates import Certificate, Trust
 from edge_agent.core.identity.keys import AgreementKey, verify
 from edge_agent.core.masking.graph import Assumptions
+from edge_agent.core.masking.ring import Mask
 from edge_agent.core.randomness import derive_key, digest
 
 SALT_BYTES, TAG_BYTES = 8, 2
@@ -150,7 +151,7 @@ def roster_digest(context: Context, roster: Roster) -> bytes:
     return digest(context.terms, context.number, roster.size, roster.cohort, roster.layout)
 
 
-def pair_mask(own: AgreementKey, device: str, peer: Entry, roster: bytes) -> tuple[bytes, int]:
+def pair_mask(own: AgreementKey, device: str, peer: Entry, roster: bytes) -> Mask:
     """The seed that `device` and `peer` share, and the sign with which `device` applies its mask."""
     seed = derive_key(own.agree(peer.advert.mask_key), "pair mask", roster, *sorted((device, peer.device)))
-    return seed, 1 if device < peer.device else -1
+    return Mask(seed, 1 if device < peer.device else -1)

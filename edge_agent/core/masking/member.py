@@ -31,7 +31,7 @@ from edge_agent.core.masking.exchange import (
     verify_advert,
 )
 from edge_agent.core.masking.graph import MAX_NEIGHBOURS, graph_for
-from edge_agent.core.masking.ring import Vector, apply_mask
+from edge_agent.core.masking.ring import Mask, Vector, apply_masks
 from edge_agent.core.policy import Policy
 from edge_agent.core.randomness import SEED_BYTES, Entropy, derive_key
 
@@ -84,10 +84,10 @@ class Member:
             return Complaint(unreadable)
         _require_enough(len(self._held), self._graph.threshold, "shared their keys")
         self._masked_with = {self._me, *relay.by_sender}
-        apply_mask(vector, self._seed, sign=1)
-        for peer in relay.by_sender:
-            seed, sign = pair_mask(self._mask_key, self._me, self._entries[peer], self._roster)
-            apply_mask(vector, seed, sign=sign)
+        pairs = [
+            pair_mask(self._mask_key, self._me, self._entries[peer], self._roster) for peer in relay.by_sender
+        ]
+        apply_masks(vector, [Mask(self._seed, 1), *pairs])
         return None
 
     def confirm(self, survivors: Survivors) -> Confirmation:

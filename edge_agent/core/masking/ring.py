@@ -14,7 +14,7 @@ Integers = NDArray[np.integer[Any]]
 Vector = list[Integers]
 """One array for each ring width in use."""
 
-_ZEROS = memoryview(bytes(1 << 17))  # Masks are made in pieces that stay in cache.
+_ZEROS = memoryview(bytes(1 << 17))
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,6 @@ class Ring:
         return (signed << unused) >> unused if unused else signed
 
 
-def apply_mask(vector: Vector, seed: bytes, *, sign: int) -> None:
-    """Adds or subtracts, in place, the mask that `seed` stands for."""
-    stream = keystream(seed)
-    combine = np.add if sign > 0 else np.subtract
-    for values in vector:
-        step = len(_ZEROS) // values.itemsize
-        for start in range(0, len(values), step):
-            piece = values[start : start + step]
-            combine(piece, np.frombuffer(stream.update(_ZEROS[: piece.nbytes]), piece.dtype), out=piece)
-
-
 class Mask(NamedTuple):
     seed: bytes
     sign: int
@@ -91,8 +80,17 @@ Masker = Callable[[Vector, Sequence[Mask]], None]
 
 
 def apply_masks(vector: Vector, masks: Sequence[Mask]) -> None:
-    for seed, sign in masks:
-        apply_mask(vector, seed, sign=sign)
+    """Adds or subtracts, in place, each seed's mask. A piece takes them all while it is in cache."""
+    streams = [(keystream(seed), np.add if sign > 0 else np.subtract) for seed, sign in masks]
+    for values in vector:
+        step = len(_ZEROS) // values.itemsize
+        for start in range(0, len(values), step):
+            piece = values[start : start + step]
+            zeros, buffer = _ZEROS[: piece.nbytes], bytearray(piece.nbytes)
+            mask = np.frombuffer(buffer, piece.dtype)
+            for stream, combine in streams:
+                stream.update_into(zeros, buffer)
+                combine(piece, mask, out=piece)
 
 
 def pack_vector(rings: Sequence[Ring], vector: Vector) -> list[bytes]:
