@@ -110,24 +110,24 @@ def recall(folder: Path, trials: int) -> None:
     show_table(title, ("Among", "Mean recall", "Worst"), rows)
 
 
-def _write_log(path: Path, rows: int) -> None:
-    random, start = np.random.default_rng(0), datetime(2025, 1, 1)
+def _write_log(path: Path, rows: int, times: str) -> None:
+    random, start = np.random.default_rng(0), datetime(2025, 1, 13)
     with path.open("w", encoding="utf-8") as file:
         file.write("time,x,word,site,level\n")
         for first in range(0, rows, 10_000):
             values, words = random.normal(50, 15, 10_000).tolist(), random.zipf(1.3, 10_000).tolist()
             file.writelines(
-                f"{start + timedelta(seconds=row):%Y-%m-%dT%H:%M:%S},"
-                f"{x:.2f},w{word},{'ab'[row % 2]},{row % 7}\n"
+                f"{start + timedelta(seconds=row):{times}},{x:.2f},w{word},{'ab'[row % 2]},{row % 7}\n"
                 for row, (x, word) in enumerate(zip(values, words, strict=True), first)
             )
 
 
 @main.command(help="Processor time and peak memory to scan a CSV file of five columns.")
 @click.option("--rows", default=1_000_000)
-def scan(rows: int) -> None:
+@click.option("--times", default="%Y-%m-%dT%H:%M:%S", help="How its times are written, for strftime.")
+def scan(rows: int, times: str) -> None:
     narrowed = {"where": ("level > 1",), "group_by": "site", "groups": ("a", "b")}
-    window = {"time_column": "time", "since": "2025-01-02"}
+    window = {"time_column": "time", "since": "2025-01-14"}
     queries = {
         "histogram": HISTOGRAM,
         "mean, filtered, grouped, in a window": Query(
@@ -137,7 +137,7 @@ def scan(rows: int) -> None:
     }
     table = []
     with tempfile.TemporaryDirectory() as folder:
-        _write_log(Path(folder, "log.csv"), rows)
+        _write_log(Path(folder, "log.csv"), rows, times)
         for name, query in queries.items():
             question = Inquiry(query, noised=True, asked_at=0, seed=b"seed").question
             assert question

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -17,6 +18,8 @@ from edge_agent.data.table import Table
 
 Scheme = Literal["iid", "shards", "dirichlet", "quantity", "column"]
 Rows = NDArray[np.intp]
+
+_SHORT_CELL = 40
 
 
 class Source(Protocol):
@@ -63,18 +66,20 @@ class Cells:
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.suffix = path.suffix.lower()
         self._table = Table(path, wanted=wanted)
-        self._rows = [row for block in self._table.blocks() for row in block.rows]
+        cells = chain.from_iterable(block.cells for block in self._table.blocks())
+        # With a list for each row, the garbage collector would take most of the time.
+        self._rows = np.fromiter(cells, object).reshape(-1, len(self._table.layout.names) or 1)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def column(self, name: str) -> NDArray[Any]:
         position = self._table.position(name)
-        cells = np.array([row[position].strip() for row in self._rows], object)
+        cells = np.fromiter(map(str.strip, self._rows[:, position]), object)
         try:
             numbers = cells.astype(np.float64)  # So that 10 sorts after 9.
         except ValueError:
-            return cells
+            return cells.astype(str) if max(map(len, cells)) <= _SHORT_CELL else cells  # It sorts faster.
         return numbers if len(np.unique(numbers)) == len(set(cells)) else cells
 
     def write(self, rows: Rows, path: Path) -> None:
@@ -83,7 +88,7 @@ class Cells:
             writer = csv.writer(file, delimiter=layout.delimiter)
             if any(layout.names):
                 writer.writerow(layout.names)
-            writer.writerows(self._rows[row] for row in rows)
+            writer.writerows(map(np.ndarray.tolist, self._rows[rows]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -115,7 +115,7 @@ def _describe_arrays(kind: str, rows: Rows) -> str:
 
 
 def _describe_table(kind: str, table: Table) -> str:
-    count = sum(len(block.rows) for block in table.blocks())
+    count = sum(map(len, table.blocks()))
     names = table.layout.names
     listed = ", ".join(repr(name[:40]) for name in names[:20]) + (", ..." if len(names) > 20 else "")
     return f"{kind}, {count:,} rows, {len(names)} columns: {listed if any(names) else 'no header'}"

@@ -6,8 +6,13 @@ import unicodedata
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from edge_agent.core.queries.filters import epoch_seconds
 from edge_agent.core.queries.query import DateOrder
+
+MILLISECONDS_FROM = 1e11
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: month for month, name in enumerate(_NAMES.split(), 1) for end in (3, 4, 9)}
@@ -26,8 +31,10 @@ def time_readings(cell: str) -> dict[DateOrder, float]:
     """The cell's seconds since 1970, under each order of day and month that makes it a date."""
     text = " ".join(unicodedata.normalize("NFKC", cell).lower().split())
     if _UNIX.fullmatch(text):
-        with suppress(ValueError):
-            return dict.fromkeys(_ORDERS, unix_seconds(text))
+        seconds = float(text) / (1000 if float(text) >= MILLISECONDS_FROM else 1)
+        # 202503141530 is more likely 14 March.
+        is_doubtful = _RUN_TOGETHER.fullmatch(text) and not is_recent(seconds)
+        return {} if is_doubtful else dict.fromkeys(_ORDERS, seconds)
     clock = _CLOCK.search(text)
     day = _WEEKDAY.sub("", text[: clock.start()] if clock else text).removesuffix(" at").rstrip(",")
     found = {}
@@ -37,32 +44,9 @@ def time_readings(cell: str) -> dict[DateOrder, float]:
     return found
 
 
-def unix_seconds(text: str) -> float:
-    """From seconds or milliseconds. Raises ValueError for what is more likely 14 March: 202503141530."""
-    number = float(text)
-    seconds = number / 1000 if number >= 1e11 else number
-    if not _UNIX.fullmatch(text) or (_RUN_TOGETHER.fullmatch(text) and not _is_recent(seconds)):
-        raise ValueError(text)
-    return seconds
-
-
-def _is_recent(seconds: float) -> bool:
-    return 1e9 < seconds < time.time() + 86_400
-
-
-def split_clock(cell: str) -> tuple[str, str]:
-    """The day, and the time of day if a space sets it off. A log has few different ones of either."""
-    space = cell.rfind(" ", 0, cell.find(":") + 1)
-    return (cell, "") if space < 0 else (cell[:space], cell[space + 1 :])
-
-
-def clock_seconds(text: str) -> float:
-    """From midnight UTC. Raises ValueError unless all of it is a time of day."""
-    if text[-1].isdecimal() and text[2:3] == ":":  # Such as 15:30:00.123, which seldom repeats.
-        return epoch_seconds(datetime.fromisoformat(f"1970-01-01T{text}"))
-    if not (clock := _CLOCK.fullmatch(f" {text.lower()}")):
-        raise ValueError(text)
-    return epoch_seconds(datetime.fromisoformat(f"1970-01-01{_iso_clock(clock)}"))
+def is_recent(seconds: ArrayLike) -> bool:
+    """Whether none is before September 2001 or after tomorrow."""
+    return not (np.less_equal(seconds, 1e9) | np.greater(seconds, time.time() + 86_400)).any()
 
 
 def has_short_year(cell: str) -> bool:

@@ -16,8 +16,9 @@ from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.queries.filters import epoch_seconds
 from edge_agent.core.queries.query import DateOrder
 from edge_agent.core.queries.rows import OTHER
+from edge_agent.data.clocks import without_clocks
 from edge_agent.data.columns import ClassColumn, Column, NumberColumn
-from edge_agent.data.dates import clock_seconds, has_short_year, split_clock, time_readings, unix_seconds
+from edge_agent.data.dates import MILLISECONDS_FROM, has_short_year, is_recent, time_readings
 from edge_agent.data.numbers import MISSING_WORDS, is_number
 from edge_agent.data.table import Block, Table
 
@@ -64,18 +65,18 @@ class TimeColumn(Column):
         self._stated_order = order
         self._proven: set[DateOrder] = set()
         self._has_relied_on_proof = False
-        self._day, self._clock = lru_cache(1 << 15)(self.convert), lru_cache(86_400)(clock_seconds)
+        self._remembered = lru_cache(1 << 15)(self.convert)
 
     def read(self, block: Block) -> NDArray[np.float64]:
         cells = block.column(self.position)
-        for quickly in (_iso_seconds, unix_seconds, self._day_and_clock):
+        for quickly in (_iso_times, _recent_unix_times, self._days_and_clocks):
             with suppress(ValueError, SitOut):
-                return np.array([quickly(cell) if cell else math.nan for cell in cells], np.float64)
-        return super().read(block)  # It reads more forms, and names a cell that it can't.
+                return quickly(cells)
+        return super().read(block)  # It names the cell that can't be read.
 
-    def _day_and_clock(self, cell: str) -> float:
-        day, clock = split_clock(cell)
-        return self._day(day) + self._clock(clock) if clock else self._day(day)
+    def _days_and_clocks(self, cells: list[str]) -> NDArray[np.float64]:
+        days, seconds = without_clocks(cells)
+        return np.fromiter(map(self._remembered, days), np.float64, len(days)) + seconds
 
     def convert(self, cell: str) -> float:
         if cell.strip().lower() in MISSING_WORDS:
@@ -108,16 +109,29 @@ class TimeColumn(Column):
     def _first_proof(self) -> set[DateOrder]:
         readings = lru_cache(1 << 15)(time_readings)
         for block in copy(self.table).blocks():
-            for day in dict.fromkeys(split_clock(cell)[0] for cell in block.column(self.position)):
+            for day in dict.fromkeys(without_clocks(block.column(self.position))[0]):
                 if len(readings(day)) == 1 and not has_short_year(day):
                     return set(readings(day))
         return set()
 
 
-def _iso_seconds(cell: str) -> float:
+def _iso_times(cells: list[str]) -> NDArray[np.float64]:
+    return np.array([_iso_time(cell) if cell else math.nan for cell in cells], np.float64)
+
+
+def _iso_time(cell: str) -> float:
     if cell[4:5] != "-":  # Unix time could pass for an ISO date with no dashes.
         raise ValueError(cell)
     return epoch_seconds(datetime.fromisoformat(cell))
+
+
+def _recent_unix_times(cells: list[str]) -> NDArray[np.float64]:
+    numbers = np.array([float(cell) if cell else math.nan for cell in cells], np.float64)
+    seconds = np.where(numbers >= MILLISECONDS_FROM, numbers / 1000, numbers)
+    # A spreadsheet's 1.74197E+09 has lost its hours.
+    if not ("".join(cells).replace(".", "").isdecimal() and is_recent(seconds)):
+        raise ValueError
+    return seconds
 
 
 def _unclear(problem: str) -> SitOut:

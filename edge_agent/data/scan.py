@@ -49,7 +49,7 @@ def _read(
     for block in table.blocks():
         checkpoint()
         try:
-            yield Rows(len(block.rows), {column: reader.read(block) for column, reader in readers.items()})
+            yield Rows(len(block), {column: reader.read(block) for column, reader in readers.items()})
         except SitOut:
             last = len(table.layout.names) - 1
             if not block.unterminated or all(reader.position != last for reader in readers.values()):

@@ -1,12 +1,13 @@
 """A CSV or TSV file as a stream of blocks of text cells, in constant memory."""
 
 import csv
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 from edge_agent.core.data_spec import fold
 from edge_agent.core.errors import Reason, SitOut
@@ -17,7 +18,7 @@ from edge_agent.data.numbers import decimal_marks, is_number
 MAX_TABLE_BYTES = 2 << 30
 MAX_LINE_CHARACTERS = 1 << 20
 START_BYTES = 1 << 18
-BLOCK_CELLS = 1 << 14
+BLOCK_CHARACTERS, BLOCK_CHARACTERS_A_COLUMN = 1 << 17, 128
 
 TOTALS = {
     spell(word) + end
@@ -31,18 +32,22 @@ TOTALS = {
 class Block:
     """Consecutive rows of equal width, and the line on which each starts."""
 
-    rows: list[list[str]]
-    lines: list[int]
+    cells: list[str]
+    """Row after row."""
+    lines: Sequence[int]
     unterminated: bool = False
     """This is the file's last row, alone and with no line end. If it makes no sense, it was cut short."""
 
+    def __len__(self) -> int:
+        return len(self.lines)
+
     def column(self, position: int) -> list[str]:
-        return list(map(itemgetter(position), self.rows))
+        return self.cells[position :: len(self.cells) // len(self)]
 
     @cached_property
     def decimal_marks(self) -> set[str]:
         # 192.168.10.101 would prove that points separate thousands.
-        return decimal_marks(cell for cell in chain.from_iterable(self.rows) if cell.count(".") < 3)
+        return decimal_marks(cell for cell in self.cells if cell.count(".") < 3)
 
 
 class Table:
@@ -66,10 +71,13 @@ class Table:
         self._growing = growing
         expected = set(map(fold, categories))
         self._totals = {word for word in TOTALS if word.lower() not in expected}
-        self._at_unterminated_line = False
+        self._lines_read, self._at_unterminated_line = 0, False
         self._encoding, start = _read_start(path)
         self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns, discreet=discreet)
         self._folded_names = [fold(name) for name in self.layout.names]
+        first = self.layout.names[:1]
+        self._suspects = {"", *self._totals, *first, *(f"\ufeff{name}" for name in first)}
+        """A row that starts with one of these may hold no data."""
 
     def position(self, name: str) -> int:
         if self._folded_names.count(fold(name)) > 1:
@@ -80,56 +88,85 @@ class Table:
         return f"{self.path}, line {line}, column {self.layout.names[position]!r}"
 
     def blocks(self) -> Iterator[Block]:
-        size = max(16, BLOCK_CELLS // max(1, len(self.layout.names)))
-        rows: list[list[str]] = []
-        lines: list[int] = []
-        for line, row in self._rows():
-            if rows and (len(rows) == size or self._at_unterminated_line):
-                yield Block(rows, lines)
-                rows, lines = [], []
-            if self._at_unterminated_line:
-                yield Block([row], [line], unterminated=True)
-                return
-            rows.append(row)
-            lines.append(line)
-        if rows:
-            yield Block(rows, lines)
+        size = max(BLOCK_CHARACTERS, BLOCK_CHARACTERS_A_COLUMN * len(self.layout.names))
+        self._lines_read, self._at_unterminated_line = 0, False
+        with self.path.open(encoding=self._encoding, errors="replace", newline="") as file:
+            for _ in islice(self._lines(file), self.layout.lines_above):
+                pass
+            # What a writer adds after a line with no end would look like a new line.
+            while not self._at_unterminated_line and (text := file.read(size)):
+                text += file.readline(MAX_LINE_CHARACTERS)
+                if not self._lines_read:
+                    text = text.removeprefix("\ufeff")
+                block = self._split(text)
+                yield from [block] if block else self._parse(text, file)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        width, above = len(self.layout.names), self.layout.lines_above
-        suspects = {"", *self._totals, *self.layout.names[:1], *(f"\ufeff{n}" for n in self.layout.names[:1])}
+    def _split(self, text: str) -> Block | None:
+        """Eight times as quick as `_parse`, for lines that need no unquoting, trimming or passing over."""
+        delimiter, width = self.layout.delimiter, len(self.layout.names)
+        text = text.replace("\r\n", "\n")
+        if not width or not text.endswith("\n") or '"' in text or "\r" in text:
+            return None
+        count, text = text.count("\n"), text.replace("\n", f"{delimiter}\n{delimiter}")
+        if text.startswith(" ") or f"{delimiter} " in text:
+            return None
+        cells = text[:-1].split(delimiter)  # Each row's cells, and then its line end.
+        if len(cells) != count * (width + 1) or cells[width :: width + 1].count("\n") != count:
+            return None
+        del cells[width :: width + 1]
+        if not (self._suspects.isdisjoint(cells[::width]) and all(cells[width - 1 :: width])):
+            return None
+        self._lines_read += count
+        return Block(cells, range(self._lines_read - count + 1, self._lines_read + 1))
+
+    def _parse(self, text: str, rest: TextIO) -> Iterator[Block]:
+        cells: list[str] = []
+        lines: list[int] = []
+        last = None
+        for line, row in self._rows(text, rest):
+            if self._at_unterminated_line:
+                last = Block(row, [line], unterminated=True)
+            else:
+                cells += row
+                lines.append(line)
+        yield from filter(None, (Block(cells, lines), last))
+
+    def _rows(self, text: str, rest: TextIO) -> Iterator[tuple[int, list[str]]]:
+        """The last row goes on into the `rest` of the file if a quote is open."""
+        width, start = len(self.layout.names), io.StringIO(text, newline="")
         reader = csv.reader(
-            self._lines(), delimiter=self.layout.delimiter, skipinitialspace=True, strict=True
+            self._lines(start, rest), delimiter=self.layout.delimiter, skipinitialspace=True, strict=True
         )
-        line = above + 1
+        line = self._lines_read + 1
         try:
             for row in reader:
-                is_plain = len(row) == width and row[-1] and row[0] not in suspects
+                is_plain = len(row) == width and row[-1] and row[0] not in self._suspects
                 if is_plain or self._tidy(row, line):
                     yield line, row
-                line = above + reader.line_num + 1
+                if start.tell() == len(text):
+                    return
+                line = self._lines_read + 1
         except csv.Error as error:
-            is_last_line = self._at_unterminated_line and line == above + reader.line_num
+            is_last_line = self._at_unterminated_line and line == self._lines_read
             is_cut_short = "end of data" in str(error) and (self._growing or is_last_line)
             if not is_cut_short:
                 problem = f'a quote is out of place ({error}). Close it, and write a quote in a cell as "".'
                 raise self._unreadable(line, problem) from error
+            self._at_unterminated_line = True
 
-    def _lines(self) -> Iterator[str]:
-        self._at_unterminated_line = False
-        with self.path.open(encoding=self._encoding, errors="replace", newline="") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), 1):
-                if number == 1:
-                    line = line.removeprefix("\ufeff")
-                if not line.endswith(("\n", "\r")):
-                    if len(line) == MAX_LINE_CHARACTERS:
-                        raise self._unreadable(number, "it is over a million characters. Use .npy files.")
-                    self._at_unterminated_line = True
-                    if number > self.layout.lines_above and not self._growing:
-                        yield line
-                    return  # What the writer adds from here on would look like a new line.
-                if number > self.layout.lines_above:
+    def _lines(self, *files: TextIO) -> Iterator[str]:
+        for line in chain(*(iter(partial(file.readline, MAX_LINE_CHARACTERS), "") for file in files)):
+            self._lines_read += 1
+            if not line.endswith(("\n", "\r")):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise self._unreadable(
+                        self._lines_read, "it is over a million characters. Use .npy files."
+                    )
+                self._at_unterminated_line = True
+                if not self._growing:
                     yield line
+                return
+            yield line
 
     def _tidy(self, row: list[str], line: int) -> bool:
         """Trims an unusual row to the header's width, and tells whether it holds data."""

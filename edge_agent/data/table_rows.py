@@ -41,9 +41,8 @@ def _convert(block: Block, columns: list[Column]) -> Array:
         values = np.array([column.read(block) for column in columns], np.float32).T
     for row, index in np.argwhere(np.isinf(values))[:1]:
         table, position = columns[index].table, columns[index].position
-        problem = (
-            f"{block.rows[row][position]!r:.40} is not a finite float32. Correct it, or leave the cell empty."
-        )
+        cell = block.column(position)[row]
+        problem = f"{cell!r:.40} is not a finite float32. Correct it, or leave the cell empty."
         raise SitOut(Reason.DATA_NOT_FINITE, f"{table.place(block.lines[row], position)}: {problem}")
     return values
 
@@ -51,7 +50,7 @@ def _convert(block: Block, columns: list[Column]) -> Array:
 def _last_row(block: Block, columns: list[Column]) -> Array:
     """A row with no line end, or no row if it looks cut short within its last cell."""
     nothing = np.empty((0, len(columns)), np.float32)
-    last = len(block.rows[0]) - 1
+    last = len(block.cells) - 1
     _convert(block, [column for column in columns if column.position != last])  # These cells are whole.
     try:
         values = _convert(block, columns)
@@ -70,7 +69,7 @@ class _Gaps:
         empty = np.isnan(values)
         self._counts += empty.sum(axis=0)
         for index in np.flatnonzero(empty.any(axis=0)):
-            self._first_lines.setdefault(int(index), block.lines[empty[:, index].argmax()])
+            self._first_lines.setdefault(int(index), block.lines[int(empty[:, index].argmax())])
 
     def worst(self) -> str | None:
         if not self._first_lines:

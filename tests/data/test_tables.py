@@ -61,6 +61,14 @@ def test_columns_name_a_file_with_no_header_and_lose_no_row(tmp_path, above):
     assert load(tmp_path, (above + BODY).replace(",", ";").replace(".", ","), spec) == CLEAN_RESULT
 
 
+@pytest.mark.parametrize("name", ["clean", "windows", "title", "empty rows", "line break in a cell"])
+def test_a_block_may_end_anywhere(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(table, "BLOCK_CHARACTERS_A_COLUMN", 0)
+    for size in range(1, 30):
+        monkeypatch.setattr(table, "BLOCK_CHARACTERS", size)
+        assert load(tmp_path, SAVED_DIFFERENTLY[name]) == CLEAN_RESULT
+
+
 NUMBERS = DataSpec("clinic", ("a",), "y")
 
 
@@ -113,6 +121,7 @@ UNREADABLE = Reason.UNREADABLE_DATA
         (CLEAN.replace("41", "4²"), UNREADABLE, "line 3, column 'age'"),
         (CLEAN.replace("41", "old").rstrip(), UNREADABLE, "line 3, column 'age'"),
         (CLEAN.replace("36.6", "36,6"), UNREADABLE, "line 2: it has 5 cells for 4 columns"),
+        (CLEAN.replace("well\np2", "well,p2\n7").replace("7,", ""), UNREADABLE, "line 2: it has 5 cells"),
         (CLEAN.replace("63,", ""), UNREADABLE, "line 2: it has 3 cells for 4 columns"),
         (CLEAN.replace("p1", '"p1').rstrip(), UNREADABLE, "line 2: a quote is out of place"),
         (CLEAN.replace("id", "AGE"), UNREADABLE, "line 1: two columns are named 'age'"),

@@ -1,14 +1,17 @@
+import math
 import os
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
 from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.queries import Query, Question
 from edge_agent.data.dates import time_readings
+from edge_agent.data.query_columns import TimeColumn
 from edge_agent.data.scan import answer_from
+from edge_agent.data.table import Table
 from tests.queries.asking import ask_folders
 
 MARCH = {"kind": "count", "time_column": "day", "since": "2025-03-01", "until": "2025-04-01"}
@@ -76,6 +79,24 @@ def test_dates_as_people_type_them(ask, cell):
     assert ask(f'day\n"{cell}"\n', kind="count", time_column="day", **second)["count"] == 1
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d.%m.%Y %H:%M:%S,%f", "%m/%d/%Y %-I:%M:%S\u202f%p", "%d-%b-%YT%H:%M:%S%z", "%a, %d %b %Y %-H:%M"),
+        *("%B %d, %Y at %I:%M %p -03:30", "%d/%m/%Y %H\uff1a%M+01:00", "%d/%m/%Y %H:%M %p", "%d/%m/%Y", "%s"),
+    ],
+)
+def test_a_column_of_dates_reads_as_each_cell_does_alone(tmp_path, form):
+    start = datetime(2024, 5, 13, tzinfo=timezone(timedelta(hours=5, minutes=45)))
+    cells = [f"{start + timedelta(seconds=1234.567 * row):{form}}" for row in range(200)]
+    (tmp_path / "log.csv").write_text("id;time\n1;\n" + "".join(f"1;{cell}\n" for cell in cells), "utf-8")
+    table = Table(tmp_path / "log.csv", wanted=["time"])
+    (block,) = table.blocks()
+    missing, *times = TimeColumn(table, "time", None).read(block)
+    assert math.isnan(missing)
+    assert times == pytest.approx([next(iter(time_readings(cell).values())) for cell in cells], abs=1e-6)
+
+
 def test_day_and_month_are_proven_or_stated_and_never_guessed(ask):
     doubtful = "day\n" + "01/03/2025\n" * 20_000
     assert ask(doubtful + "25/12/2025\n", **MARCH)["count"] == 20_000
@@ -107,6 +128,9 @@ def test_a_window_takes_its_start_and_not_its_end(ask):
         ("id;age\n1;1,234\n", AGES, Reason.UNREADABLE_DATA),
         ("day\nyesterday\n", MARCH, Reason.UNREADABLE_DATA),
         ("day\n202503141530\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n1.74197E+09\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n14.03.2025 15:60\n", MARCH, Reason.UNREADABLE_DATA),
+        ("day\n14.03.2025 15:30:61\n", MARCH, Reason.UNREADABLE_DATA),
         ("day\n2099031415\n", MARCH, Reason.UNREADABLE_DATA),
         ("day\n14.03.2025 25:30 PM\n", MARCH, Reason.UNREADABLE_DATA),
     ],

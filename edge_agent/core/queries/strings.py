@@ -15,18 +15,20 @@ from edge_agent.core.queries.kind import Integers, Matches
 class Strings:
     """Each different cell of each group, in UTF-8, with the rows that hold it."""
 
-    texts: list[bytes]
+    texts: Sequence[bytes]
     groups: Integers
     rows: Integers
 
 
 def count_strings(block: Matches) -> Strings:
-    found = Counter(zip(block.groups.tolist(), map(str.strip, block.cells[0].tolist()), strict=True))
-    for group in {group for group, text in found if not text}:
-        del found[group, ""]
-    texts = [_spelled(text) for _, text in found]
-    groups = np.array([group for group, _ in found], np.int64)
-    return Strings(texts, groups, np.fromiter(found.values(), np.int64, len(found)))
+    found = [
+        (_spelled(text), group, rows)
+        for group in np.unique(block.groups).tolist()
+        for cell, rows in Counter(block.cells[0][block.groups == group].tolist()).items()
+        if (text := cell.strip())
+    ]
+    texts, groups, counts = zip(*found, strict=True) if found else ((), (), ())
+    return Strings(texts, np.array(groups, np.int64), np.array(counts, np.int64))
 
 
 def _spelled(text: str) -> bytes:
