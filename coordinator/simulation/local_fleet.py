@@ -10,7 +10,7 @@ from coordinator.query_task import QueryTask
 from coordinator.store.tables import TaskRow
 from coordinator.task import Task
 from coordinator.words import CURES, explain_obstacles
-from edge_agent.core.errors import EdgefedError, Reason
+from edge_agent.core.errors import Reason
 from edge_agent.core.identity.certificates import InvitationTerms
 from edge_agent.core.policy import Policy
 from edge_agent.core.protocol.token import Token
@@ -29,8 +29,7 @@ def device_folders(data: Path, task: Task | QueryTask) -> list[Path]:
     require(
         len(folders) >= fewest,
         f"{data} has {len(folders)} device folders, and a round needs at least {fewest} devices "
-        "(`min_devices`). "
-        f"Add folders that each hold {task.data.name}.npz or {task.data.name}.csv.",
+        f"(`min_devices`). Add folders that each hold {task.data.name}.npz or {task.data.name}.csv.",
     )
     return folders
 
@@ -59,11 +58,9 @@ def token_for(home: Home, task: Task | QueryTask, devices: int, entropy: Entropy
 
 def require_enough_left(row: TaskRow, task: Task | QueryTask, devices: int) -> None:
     """A real fleet would wait for more devices. Here none will come."""
-    left = devices - sum(row.sat_out.values())
-    if isinstance(task, Task) and left < task.cohort.min_devices and Reason.NO_BUDGET not in row.sat_out:
-        cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
-        raise EdgefedError(
-            f"Round {row.round + 1} needs {task.cohort.min_devices} devices, and {max(left, 0)} can "
-            "take part"
-            f"{explain_obstacles(row.sat_out)}. {cure}".strip()
-        )
+    if not isinstance(task, Task) or Reason.NO_BUDGET in row.sat_out:
+        return
+    left, fewest = devices - sum(row.sat_out.values()), max(task.cohort.min_devices, task.combining.fewest)
+    cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
+    shortfall = f"Round {row.round + 1} needs {fewest} devices, and {max(left, 0)} can take part"
+    require(left >= fewest, f"{shortfall}{explain_obstacles(row.sat_out)}. {cure}".strip())

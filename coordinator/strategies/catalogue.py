@@ -48,7 +48,7 @@ def _with_keys(kind: type[Chosen], table: Mapping[str, Any], source: str) -> Cho
 def _composed(*names: str) -> type[Strategy]:
     kinds = {name: kind for name in names if (kind := _named(name)) is not Strategy}
     for part, meaning in PARTS.items():
-        rivals = [name for name, kind in kinds.items() if getattr(kind, part) is not getattr(Strategy, part)]
+        rivals = [name for name, kind in kinds.items() if kind.replaces(part)]
         require(len(rivals) < 2, f"{' and '.join(rivals)} each replace {meaning}. Choose one of them.")
     if len(kinds) < 2:
         return next(iter(kinds.values()), Strategy)

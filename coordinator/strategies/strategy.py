@@ -61,5 +61,6 @@ class Strategy:
         """At the start, and again whenever devices may hold something from a round that didn't count."""
         return checkpoint
 
-    def replaces(self, part: str) -> bool:
-        return getattr(type(self), part) is not getattr(Strategy, part)
+    @classmethod
+    def replaces(cls, part: str) -> bool:
+        return getattr(cls, part) is not getattr(Strategy, part)

@@ -8,6 +8,7 @@ import pytest
 from coordinator import simulate
 from coordinator.strategies.combining import Buffer
 from coordinator.strategies.presets import median_of_means
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.learning.lesson import blend
 from edge_agent.core.masking.exchange import Upload
 from tests.rounds.test_training import rubbish
@@ -65,6 +66,13 @@ def test_median_of_means_does_without_a_group_whose_sum_is_rubbish(tmp_path, fle
     fleet.before_reply(0, Upload, rubbish, times=99)
     assert fleet.run().task.state == "finished"
     assert [row.devices for row in fleet.rounds] == [9, 9]
+
+
+def test_a_simulation_stops_once_too_few_are_left_for_three_groups(tmp_path):
+    problem = Regression(tmp_path, [20] * 9)
+    (problem.devices[0] / "points.npz").unlink()
+    with pytest.raises(EdgefedError, match=r"needs 9 devices, and 8 can take part.*no_dataset"):
+        simulate(problem.task(tables=MEDIAN_OF_MEANS), problem.data, tmp_path / "run", seed=1, workers=1)
 
 
 def test_a_group_of_devices_that_always_diverge_undoes_nothing(tmp_path, fleet_for):
