@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from math import prod
 
+from coordinator.compiler.gradients.rule import OWN_GRADIENT
 from coordinator.compiler.graph import Node, Value, nodes_in_order, permutation
 
 # In nanoseconds.
@@ -23,8 +24,12 @@ def cost_of(outputs: Sequence[Value], given: Collection[Value] = ()) -> float:
     return sum(_NODE + _cost(node) for node in nodes_in_order(outputs, given))
 
 
+def cheapest(choices: Sequence[Value], given: Collection[Value]) -> Value:
+    return min(choices, key=lambda value: cost_of([value], given))
+
+
 def _cost(node: Node) -> float:
-    if node.operator == "Reshape":
+    if node.operator in ("Reshape", OWN_GRADIENT):
         return 0
     written = sum(value.size for value in node.outputs)
     passes = max(written, node.inputs[0].size) * _VALUE * (1 if 4 * written < _LARGE_BYTES else 10)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.interface import Port, joined_shape
-from edge_agent.core.records import pack, unpack
+from edge_agent.core.records import pack, pack_versioned, unpack, unpack_versioned
 from edge_agent.core.scoring import Loss as Loss
 from edge_agent.core.scoring import Scoring
 
@@ -54,14 +54,6 @@ def require_shapes(weights: Mapping[str, NDArray[Any]], shapes: Mapping[str, tup
                 f"These weights belong to another model: the shape of {name!r} is {found} in them "
                 f"and {shapes.get(name)} in this one."
             )
-
-
-@dataclass(frozen=True)
-class _Envelope:
-    """Any release can read this much, and so tell a newer plan from a damaged one."""
-
-    version: int
-    body: bytes
 
 
 @dataclass(frozen=True)
@@ -196,11 +188,11 @@ class Plan:
         return self.slicing.memory_bytes if self.slicing else self.memory_bytes
 
     def to_bytes(self) -> bytes:
-        return pack(_Envelope(FORMAT_VERSION, pack(self)))
+        return pack_versioned(self, FORMAT_VERSION)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        return unpack(_open_envelope(data), cls)
+        return unpack_versioned(data, cls, FORMAT_VERSION)
 
 
 @dataclass(frozen=True)
@@ -223,13 +215,3 @@ def unpack_plan_file(data: bytes) -> tuple[Plan, Weights]:
     return plan, {
         name: np.frombuffer(file.weights[name], "<f4").reshape(shape) for name, shape in plan.shapes.items()
     }
-
-
-def _open_envelope(data: bytes) -> bytes:
-    envelope = unpack(data, _Envelope)
-    if envelope.version != FORMAT_VERSION:
-        raise EdgefedError(
-            f"This plan has format {envelope.version}, and this edgefed reads format {FORMAT_VERSION}. "
-            "Install the same release on the coordinator and the device."
-        )
-    return envelope.body

@@ -105,6 +105,8 @@ def _options(runtime: Any, threads: int, repeated: bool, frugal: bool) -> Any:
     options.enable_cpu_mem_arena = repeated
     # A pattern saves an allocation for each node, but is a second block beside what the first call took.
     options.enable_mem_pattern = not frugal
+    # Reuse holds a dead value's memory for a later one of its size. Freed at once, it is taken while cached.
+    options.enable_mem_reuse = False
     # Waking a thread takes longer than most nodes do, so threads spin, but only during a call.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Otherwise the runtime guesses, and could read the bytes as a format that wasn't vetted.

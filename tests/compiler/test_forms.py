@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from coordinator.compiler.forms.convolution import ways_for
-from coordinator.compiler.forms.layout import by_example, by_position
+from coordinator.compiler.forms.layout import ByChannel, ByPosition
+from coordinator.compiler.forms.pooling import max_pool
 from coordinator.compiler.gradients import backpropagate
 from coordinator.compiler.gradients.window import Window
 from coordinator.compiler.graph import Value, constant, make_node
@@ -18,25 +19,34 @@ def test_every_way_gives_the_output_and_gradients_of_torch(seed):
     random = np.random.default_rng(seed)
     axes, channels = seed % 3 + 1, int(random.integers(1, 4))
     groups, plain = channels if seed % 4 == 0 else 1, seed % 5 < 3
+    channels, outputs = (2 * groups, 3 * groups) if seed % 8 == 4 else (channels, groups if groups > 1 else 2)
     kernel = random.integers(1, 2 if seed % 10 == 1 else 6 - axes // 3 * 3, axes)
     strides, dilations = random.integers(1, 2 if plain else 4, (2, axes))
     pads = random.integers(0, kernel + (seed % 10 != 1))
     space = (kernel - 1) * dilations + random.integers(1, 12 // axes, axes)
     x = torch.randn(seed % 2 + 1, channels, *space, requires_grad=True)
-    filters = torch.randn(channels if groups > 1 else 2, channels // groups, *kernel, requires_grad=True)
+    filters = torch.randn(outputs, channels // groups, *kernel, requires_grad=True)
     convolve = getattr(nn.functional, f"conv{axes}d")
     y = convolve(x, filters, None, strides.tolist(), pads.tolist(), dilations.tolist(), groups)
+    pools = seed % 7 < 3 and min(y.shape[2:]) > 1
+    y = getattr(nn.functional, f"max_pool{axes}d")(y, 2) if pools else y
     upstream = torch.randn_like(y)
     expected = [y.detach(), *torch.autograd.grad(y, [x, filters], upstream)]
 
     given = {Value(tuple(tensor.shape)): tensor.detach().numpy() for tensor in (x, filters)}
     attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist() * 2}
-    node = make_node("Conv", list(given), attributes | {"group": groups})
+    source, weights = given
+    layout = (ByPosition, ByChannel)[seed // 20].of(source)
+    source = layout.leave(layout.enter(source) * 1.0, source.shape)
+    node = make_node("Conv", [source, weights], attributes | {"group": groups})
     window = Window.of(node, tuple(kernel))
     ways = list(ways_for(node, window))
     assert len(ways) > 1
     for way in ways:
-        output = by_example(way(node, window, by_position(node.inputs[0])), node.output.shape)
+        output = way(node, window)
+        if pools:
+            pool = make_node("MaxPool", [output], {"kernel_shape": [2] * axes, "strides": [2] * axes})
+            output = max_pool(pool) or pool.output
         gradients = backpropagate(output, constant(upstream.numpy()), list(given))
         for found, wanted in zip(evaluate([output, *gradients.values()], given), expected, strict=True):
             np.testing.assert_allclose(found, wanted, atol=3e-5 * wanted.abs().max().item(), err_msg=str(way))

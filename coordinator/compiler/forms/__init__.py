@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from coordinator.compiler.forms import normalization, pooling, recurrent
 from coordinator.compiler.forms.convolution import lower_convolution
 from coordinator.compiler.forms.dropout import Dropouts
-from coordinator.compiler.forms.layout import by_example, stay_by_position
+from coordinator.compiler.forms.layout import in_layout
 from coordinator.compiler.gradients import RULES, elementwise, varying_values
 from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.graph import Node, Value, nodes_in_order, rewrite
@@ -37,7 +37,9 @@ def lower(output: Value, weights: Collection[Value], rows: int, *, training: boo
     """Without `training`, Dropout and BatchNorm act as for inference, and the rest is the same."""
     norms, dropouts = normalization.BatchNorms(rows, training), Dropouts(training)
     (output,) = prepare([output])
-    varying = varying_values(nodes_in_order([output]), weights)
+    nodes = nodes_in_order([output])
+    varying = varying_values(nodes, weights)
+    pools = {node.inputs[0]: node for node in nodes if node.operator == "MaxPool" and _has_rule(node)}
 
     def change(node: Node, old: Node) -> Value | list[Value] | None:
         needs_gradient = [index for index, value in enumerate(old.inputs) if value in varying]
@@ -45,24 +47,24 @@ def lower(output: Value, weights: Collection[Value], rows: int, *, training: boo
             case "BatchNormalization":
                 return norms.lower(node)
             case "Dropout":
-                inner = stay_by_position(node)
-                return by_example(dropouts.lower(inner), node.output.shape) if inner else dropouts.lower(node)
-        return _speed_up(node, needs_gradient) if needs_gradient else None
+                return in_layout(node, dropouts.lower) or dropouts.lower(node)
+            case "Conv" if needs_gradient and _has_rule(node):
+                return lower_convolution(node, needs_gradient, pools.get(old.output))
+        return _speed_up(node) if needs_gradient else None
 
     (output,) = rewrite([output], change)
     return Form(output, norms.row_shares, norms.statistics, dropouts.coins)
 
 
-def _speed_up(node: Node, needs_gradient: list[int]) -> Value | list[Value] | None:
-    operator = node.operator
-    if operator in FORMS:
-        return FORMS[operator](node)
-    if operator not in RULES or unhandled(node.attributes, RULES[operator].attributes):
+def _has_rule(node: Node) -> bool:
+    return node.operator in RULES and not unhandled(node.attributes, RULES[node.operator].attributes)
+
+
+def _speed_up(node: Node) -> Value | list[Value] | None:
+    if node.operator in FORMS:
+        return FORMS[node.operator](node)
+    if not _has_rule(node):
         return None
-    if operator == "Conv":
-        return lower_convolution(node, needs_gradient)
-    if operator in _POOLS:
-        return _POOLS[operator](node)
-    if operator in elementwise.RULES and (inner := stay_by_position(node)):
-        return by_example(inner.output, node.output.shape)
-    return merge_moves(node, [])
+    if node.operator in _POOLS:
+        return _POOLS[node.operator](node)
+    return in_layout(node) if node.operator in elementwise.RULES else merge_moves(node, [])

@@ -1,12 +1,13 @@
 """Normalisation layers, each with its whole gradient in a few passes over the activations."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
 from onnx import TensorProto
 
-from coordinator.compiler.forms.layout import by_example, by_position, for_each_example
-from coordinator.compiler.gradients.rule import ANY, column_sums, with_gradient
+from coordinator.compiler.forms.layout import ByPosition, Layout, layout_of
+from coordinator.compiler.gradients.rule import ANY, with_gradient
 from coordinator.compiler.graph import (
     ABSENT,
     FLOAT,
@@ -37,21 +38,16 @@ class BatchNorms:
         if not self._training:
             return fixed_batch_normalization(node)
         source, scale, bias = node.inputs[:3]
-        x, (examples, channels) = by_position(source), source.shape[:2]
-        shares = self._shares(examples) / x.shape[0]
-
-        def mean_of(values: Value) -> Value:
-            return apply("Gemm", shares, reshape(column_sums(values), (examples, channels)), transA=1)
-
-        mean = mean_of(x)
-        centred = x - for_each_example(mean, examples, channels)
-        variance = mean_of(centred * centred)
+        layout, positions = layout_of(source) or ByPosition.of(source), prod(source.shape[2:])
+        x, shares = layout.enter(source), self._shares(layout.examples) / positions
+        mean = layout.totals(x, shares)
+        centred = x - layout.spread(mean, positions)
+        variance = layout.totals(centred * centred, shares)
         self._measure(node, mean, variance, shares)
         deviation = apply("Sqrt", variance + node.get("epsilon", 1e-5))
-        gain = for_each_example(scale / deviation, examples, channels)
-        y = centred * gain + for_each_example(bias, examples, channels)
-        saved = [centred, gain, deviation, shares]
-        return by_example(with_gradient(y, _batch_norm_gradient, [x, scale, bias], saved), source.shape)
+        y, saved = layout.affine(centred, scale / deviation, bias), [centred, scale, deviation, shares]
+        y = with_gradient(y, partial(_batch_norm_gradient, layout, positions), [x, scale, bias], saved)
+        return layout.leave(y, source.shape)
 
     def _shares(self, examples: int) -> Value:
         """A layer may see several rows for each example, one after another."""
@@ -73,18 +69,13 @@ class BatchNorms:
             self.statistics[statistic] = kept + reshape(measured, statistic.shape)
 
 
-def _batch_norm_gradient(upstream: Value, index: int, *saved: Value) -> Value:
-    centred, gain, deviation, shares = saved
-    examples = shares.shape[0]
-
-    def total(values: Value) -> Value:
-        return column_sums(reshape(column_sums(values), (examples, -1)))
-
-    of_bias, of_scale = total(upstream), total(upstream * centred) / deviation
+def _batch_norm_gradient(layout: Layout, positions: int, upstream: Value, index: int, *saved: Value) -> Value:
+    centred, scale, deviation, shares = saved
+    of_bias, of_scale = layout.totals(upstream), layout.totals(upstream * centred) / deviation
     if index:
         return reshape(of_scale if index == 1 else of_bias, (-1,))
-    shift, slope = (reshape(apply("Gemm", shares, v), (1, -1)) for v in (of_bias, of_scale / deviation))
-    return (upstream - shift - centred * slope) * gain
+    through_statistics = layout.affine(centred, of_scale / deviation, of_bias, shares)
+    return (upstream - through_statistics) * layout.spread(scale / deviation, positions)
 
 
 def _layer_normalization(node: Node) -> Value:

@@ -5,12 +5,14 @@ interpolated. Every step is a product, so the gradients save as much as the forw
 """
 
 from functools import reduce
-from math import prod
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator.compiler.forms.layout import ByPosition, take_positions
+from coordinator.compiler.forms.tiles import places_in_tiles
 from coordinator.compiler.gradients.window import Window
 from coordinator.compiler.graph import FLOAT, Node, Value, apply, constant, reshape, swap_last_axes, transpose
 
@@ -19,46 +21,36 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 MOST_POINTS = len(_POINTS) + 1
 
 
-def winograd(node: Node, window: Window, x: Value, *, points: int) -> Value:
-    """Takes and gives the layout by position. Needs no stride or dilation, and kernels below `points`."""
-    source, filters = node.inputs[:2]
+def winograd(node: Node, window: Window, *, points: int) -> Value:
+    """By position, along one or two axes. Needs no stride or dilation, and kernels below `points`."""
+    (source, filters), space = node.inputs[:2], node.output.shape[2:]
     outputs, channels = filters.shape[:2]
-    axes = [
-        _Axis(*sizes, points)
-        for sizes in zip(source.shape[2:], node.output.shape[2:], window.kernel, window.before, strict=True)
-    ]
-    count = len(axes)
-    by_point = [*range(0, 2 * count, 2), *range(1, 2 * count, 2), 2 * count]
-    tiles = _along_each_axis([axis.to_points() for axis in axes], x)
-    tiles = transpose(
-        reshape(tiles, [*(n for axis in axes for n in (axis.points, axis.tiles)), -1]), by_point
-    )
-    evaluation = constant(reduce(np.kron, [_powers(axis.points, axis.kernel) for axis in axes]), FLOAT)
+    sizes = zip(source.shape[2:], space, window.kernel, window.before, strict=True)
+    axes, layout = [_Axis(*each, points) for each in sizes], ByPosition.of(node.output)
+    evaluation = _on_every_axis([_powers(axis.points, axis.kernel) for axis in axes])
     weights = apply("Gemm", evaluation, reshape(filters, (outputs * channels, -1)), transB=1)
     weights = swap_last_axes(reshape(weights, (-1, outputs, channels)))
-    products = apply("MatMul", reshape(tiles, (evaluation.shape[0], -1, channels)), weights)
-    products = transpose(reshape(products, (*tiles.shape[:-1], -1)), np.argsort(by_point).tolist())
-    return _along_each_axis([axis.from_points() for axis in axes], products, backwards=True)
+    tiles = _to_points(axes, ByPosition.of(source).enter(source))
+    products = apply("MatMul", reshape(tiles, (weights.shape[0], -1, channels)), weights)
+    interpolation = _on_every_axis([_powers(axis.points, axis.tile).T for axis in axes])
+    y = layout.stacked(apply("Gemm", interpolation, reshape(products, (weights.shape[0], -1))))
+    grid = np.arange(y.shape[1]).reshape(*(axis.tile for axis in axes), *(axis.tiles for axis in axes[::-1]))
+    places = places_in_tiles(grid.swapaxes(len(axes), -1), space)
+    return layout.leave(take_positions(y, places), node.output.shape)
 
 
 class _Axis:
-    """The matrices for a whole axis, with its padding and the overlap of its tiles built in."""
-
     def __init__(self, length: int, outputs: int, kernel: int, before: int, points: int) -> None:
-        self._length, self._outputs, self._before = length, outputs, int(before)
-        self.kernel = int(kernel)
+        self.length, self.kernel, self._before = length, int(kernel), int(before)
         self.tiles = -(-outputs // (points - self.kernel + 1 if self.kernel > 1 else 1))
-        self._tile = -(-outputs // self.tiles)
-        self.points = self._tile + self.kernel - 1
+        self.tile = -(-outputs // self.tiles)
+        self.points = self.tile + self.kernel - 1
 
     def to_points(self) -> NDArray[Any]:
-        read = np.arange(self.points)[:, None] + self._tile * np.arange(self.tiles) - self._before
-        picking = (read[..., None] == np.arange(self._length)).reshape(self.points, -1)
-        return np.reshape(np.linalg.inv(_powers(self.points, self.points)).T @ picking, (-1, self._length))
-
-    def from_points(self) -> NDArray[Any]:
-        matrix = np.einsum("pi,tu->tipu", _powers(self.points, self._tile), np.eye(self.tiles))
-        return np.reshape(matrix, (-1, self.points * self.tiles))[: self._outputs]
+        """For the whole axis, with its padding and the overlap of its tiles built in."""
+        read = np.arange(self.points)[:, None] + self.tile * np.arange(self.tiles) - self._before
+        picking = (read[..., None] == np.arange(self.length)).reshape(self.points, -1)
+        return np.reshape(np.linalg.inv(_powers(self.points, self.points)).T @ picking, (-1, self.length))
 
 
 def _powers(points: int, terms: int) -> NDArray[Any]:
@@ -66,9 +58,16 @@ def _powers(points: int, terms: int) -> NDArray[Any]:
     return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _along_each_axis(matrices: list[NDArray[Any]], x: Value, *, backwards: bool = False) -> Value:
-    sizes = [matrix.shape[1] for matrix in matrices]
-    for axis in range(len(sizes))[:: -1 if backwards else 1]:
-        stacked = reshape(x, (prod(sizes[:axis]), sizes[axis], -1))
-        x, sizes[axis] = apply("MatMul", constant(matrices[axis], FLOAT), stacked), len(matrices[axis])
-    return reshape(x, (prod(sizes), -1))
+def _on_every_axis(matrices: list[NDArray[Any]]) -> Value:
+    return constant(reduce(np.kron, matrices), FLOAT)
+
+
+def _to_points(axes: list[_Axis], x: Value) -> Value:
+    """Gives the points of each axis, and then the tiles of each from the last."""
+    done = 1
+    for axis, following in zip_longest(axes, axes[1:]):
+        x = apply("MatMul", constant(axis.to_points(), FLOAT), reshape(x, (done, axis.length, -1)))
+        done *= axis.points
+        if following:
+            x = transpose(reshape(x, (done, axis.tiles, following.length, -1)), [0, 2, 1, 3])
+    return x

@@ -31,8 +31,13 @@ def _where(node: Node, upstream: Value, index: int) -> Value:
     return unbroadcast(apply("Where", node.inputs[0], *branches), node.inputs[index].shape)
 
 
+def _positive(x: Value) -> Value:
+    """1 or 0, in one pass where a comparison and a cast take two. Only subnormal numbers fall between."""
+    return apply("HardSigmoid", x, alpha=2.0**127, beta=0.0)
+
+
 def _one_if_positive(x: Value, otherwise: Value | float) -> Value:
-    positive = indicator("Greater", x, 0.0)
+    positive = _positive(x)
     return positive + (1.0 - positive) * otherwise
 
 
@@ -101,7 +106,7 @@ RULES = {
     "Sqrt": _unary(lambda x, y, _: apply("Div", 0.5, y)),
     "Reciprocal": _unary(lambda x, y, _: -(y * y)),
     "Erf": _unary(lambda x, y, _: apply("Exp", -(x * x)) * (2 / sqrt(pi))),
-    "Relu": _unary(lambda x, y, _: indicator("Greater", y, 0.0)),
+    "Relu": _unary(lambda x, y, _: _positive(y)),
     "LeakyRelu": _unary(lambda x, y, node: _one_if_positive(x, node.get("alpha", 0.01)), {"alpha": ANY}),
     "Elu": _unary(lambda x, y, node: _one_if_positive(x, y + node.get("alpha", 1.0)), {"alpha": ANY}),
     "Sigmoid": _unary(lambda x, y, _: y * (1.0 - y)),

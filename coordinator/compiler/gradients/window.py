@@ -1,5 +1,6 @@
 """The geometry that convolution and pooling share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -63,15 +64,10 @@ class Window:
         starts = np.arange(outputs) * self.strides[axis] - self.before[axis]
         return np.asarray(np.arange(self.kernel[axis])[:, None] * self.dilations[axis] + starts)
 
-    def table(self, node: Node) -> NDArray[np.int32]:
-        """The flat position that each tap of each window reads. Padding is one past the last."""
-        lengths = node.inputs[0].shape[2:]
-        flat, inside = np.zeros((1, 1), np.int64), np.ones((1, 1), bool)
-        for axis, length in enumerate(lengths):
-            read = self.reads(axis, node.output.shape[2 + axis])
-            flat = np.kron(flat * length, np.ones_like(read)) + np.tile(read, flat.shape)
-            inside = np.kron(inside, (read >= 0) & (read < length))
-        return np.where(inside, flat, prod(lengths)).astype(np.int32)
+    def table(self, node: Node) -> Sizes:
+        """The flat position that each tap of each window reads."""
+        reads = [self.reads(axis, outputs) for axis, outputs in enumerate(node.output.shape[2:])]
+        return flat_positions(reads, node.inputs[0].shape[2:])
 
     def crop(self, source: Value) -> Value:
         """Drops the input that no window reads."""
@@ -89,3 +85,12 @@ class Window:
             pads=self.pads,
         )
         return pad(spread, [0] * len(self.kernel), self.unread.tolist())
+
+
+def flat_positions(reads: Sequence[Sizes], lengths: Sequence[int]) -> Sizes:
+    """Joins a table of positions along each axis into one. Padding is one past the last position."""
+    flat, inside = np.zeros((1, 1), np.int64), np.ones((1, 1), bool)
+    for read, length in zip(reads, lengths, strict=True):
+        flat = np.kron(flat * length, np.ones_like(read)) + np.tile(read, flat.shape)
+        inside = np.kron(inside, (read >= 0) & (read < length))
+    return np.where(inside, flat, prod(lengths))

@@ -1,6 +1,6 @@
 """Passes that rearrange matrix products."""
 
-from coordinator.compiler.cost import cost_of
+from coordinator.compiler.cost import cheapest, cost_of
 from coordinator.compiler.graph import ABSENT, Node, Value, apply, reshape, swap_last_axes
 
 # The cost model is rough, so a form must promise this share of the time or less.
@@ -20,7 +20,7 @@ def turn_product(node: Node, private: list[bool]) -> Value | None:
         choices = [swap_last_axes(apply("MatMul", swap_last_axes(right), swap_last_axes(left)))]
     else:
         given, choices = list(node.inputs), _other_gemms(node)
-    best = min([node.output, *choices], key=lambda value: cost_of([value], given))
+    best = cheapest([node.output, *choices], given)
     return best if cost_of([best], given) < _WORTH_TURNING * cost_of([node.output], given) else None
 
 
