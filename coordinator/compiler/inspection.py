@@ -14,7 +14,8 @@ from coordinator.compiler.model_file import (
     stored_tensors,
     tensor_content,
 )
-from edge_agent.core.errors import EdgefedError, Reason, SitOut
+from coordinator.compiler.running import with_cure
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.interface import Interface, Port
 from edge_agent.core.scoring import Ending
 from edge_agent.core.settings import require
@@ -29,15 +30,8 @@ def inspect_model(source: Path | bytes) -> tuple[bytes, Interface]:
     model = inline_functions(read_model(source))
     _require_finite(model.graph)
     interface, content = read_interface(model), bytes(model.SerializeToString())
-    try:
+    with with_cure("A device would refuse this model. "):
         InferenceModel(content, interface).try_out()
-    except SitOut as error:
-        if error.reason is Reason.NO_RUNTIME:
-            raise
-        raise EdgefedError(
-            f"A device would refuse this model. {error} "
-            "Export it with standard operators, at opset 21 or lower."
-        ) from error
     return content, interface
 
 

@@ -1,4 +1,4 @@
-"""The user's ONNX model: reading it, looking into it, and writing trained weights back."""
+"""The user's ONNX model: reading it, and looking into it."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -43,7 +43,8 @@ def read_model(source: str | Path | bytes) -> onnx.ModelProto:
         raise
     except Exception as error:  # Protobuf and the checker share no narrower base.
         raise EdgefedError(
-            f"{label} is not a valid ONNX file ({first_line(error)}). Export it again with torch.onnx.export."
+            f"{label} is not a valid ONNX file ({first_line(error)}). "
+            "Export it again, from torch with dynamo=True."
         ) from error
     return model
 

@@ -15,6 +15,7 @@ from coordinator.compiler.torch_files import copy_initializer, source_line
 
 _ONE_WINNER = re.compile(r"aten\.(max|min)\.dim\]")
 _OWN_DIVISOR = re.compile(r"aten\.avg_pool\dd\.default\].*(True|False), -?\d+\)")
+_TRACKS_STATISTICS = re.compile(r"aten\.instance_norm\.default\]\(args = \(([^,]+, ){3}%\w+, %\w+, True")
 
 
 def mark_training_mode(graph: onnx.GraphProto) -> None:
@@ -35,6 +36,8 @@ def mark_training_mode(graph: onnx.GraphProto) -> None:
             mark(node, first_wins=True)
         elif node.op_type == "AveragePool" and _OWN_DIVISOR.search(source_line(node)):
             mark(node, divisor_override=True)
+        elif node.op_type == "InstanceNormalization" and _TRACKS_STATISTICS.search(source_line(node)):
+            mark(node, running_statistics=True)
     _separate_statistics(graph)
 
 

@@ -24,6 +24,7 @@ from coordinator.compiler.network import Network, read_network
 from coordinator.compiler.planning import Planner
 from coordinator.compiler.recipe import Recipe
 from coordinator.compiler.roles import Roles, assign_roles, with_local
+from coordinator.compiler.running import with_cure
 from coordinator.compiler.signature import Signature, read_signature
 from coordinator.compiler.standardizing import standardize
 from coordinator.compiler.support import require_supported
@@ -81,12 +82,11 @@ def compile_model(
     except ShapeError as error:
         raise EdgefedError(f"The model has no gradient: {error}. Export it with fixed sizes.") from error
     # What a device would refuse to load is refused now, before any round.
-    for graph in [
-        plan.step_graphs["all"],
-        plan.forward_graph,
-        *([plan.backbone.graph] if plan.backbone else []),
-    ]:
-        Session(graph)
+    with with_cure():
+        for graph in filter(
+            None, [plan.step_graphs["all"], plan.forward_graph, plan.backbone and plan.backbone.graph]
+        ):
+            Session(graph)
     for note in notes + guesses:
         log.warning("Note: %s", note)
     return CompiledModel(plan, {name: roles.values[name] for name in plan.shapes}, saved, (*notes, *guesses))

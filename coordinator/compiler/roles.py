@@ -9,11 +9,11 @@ import onnx
 from coordinator.compiler.adapters import SUFFIX, new_adapters
 from coordinator.compiler.graph import Value, nodes_in_order
 from coordinator.compiler.guessing import NEW_HEAD, guess_weights
-from coordinator.compiler.model_file import tensor_content
+from coordinator.compiler.model_file import attributes_of, node_label, tensor_content
 from coordinator.compiler.modes import in_training
 from coordinator.compiler.network import Network
 from coordinator.compiler.recipe import Recipe
-from coordinator.compiler.torch_files import is_anonymous
+from coordinator.compiler.torch_files import CUMULATIVE_CURE, is_anonymous
 from edge_agent.core.plan import Weights
 from edge_agent.core.settings import require, suggest
 
@@ -61,6 +61,13 @@ def assign_roles(model: onnx.ModelProto, recipe: Recipe) -> tuple[Roles, list[st
     }
     if recipe.lora_rank:
         values, statistics = _with_adapters(values, recipe, model.graph), frozenset()
+    for node in norms:
+        # torch exports momentum=None as the pace of its next step alone, which at first is 1.
+        require(
+            node.input[3] not in statistics or attributes_of(node).get("momentum") != 0,
+            f"{node_label(node)} would keep only its last batch's statistics, which is how torch exports "
+            f"momentum=None. {CUMULATIVE_CURE}",
+        )
     notes = [note for name, note in guesses.items() if name not in frozen and not recipe.lora_rank]
     if any(not in_training(node) and node.input[1] in values for node in norms):
         notes.append(_FIXED_STATISTICS)

@@ -1,24 +1,46 @@
 """Runs graphs while compiling, to find shapes and to check the compiler's own work."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
 from coordinator.compiler.emitter import Emitter
-from coordinator.compiler.graph import Value, nodes_in_order
+from coordinator.compiler.graph import OPSET, Value, nodes_in_order
 from coordinator.compiler.passes import finish
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
 from edge_agent.training.runtime import Arrays, Session
 
+# What the runtime or a device's vetting says, and the cure for it.
+_CURES = {
+    r"IR version|[Oo]pset \d+ is under development|support for domain": f"Use opset {OPSET} or lower.",
+    r"non-standard": f"Export it with standard operators, at opset {OPSET} or lower.",
+    r"NOT_IMPLEMENTED": "The runtime lacks that operator for these types. Use float32 there, or replace it.",
+}
+_OTHER_CURE = (
+    "The file fails like this on made-up rows, as it was exported. Check that it allows any batch size and "
+    "declares its shapes. If the module runs in torch, try torch's other exporter."
+)
 
-def run_model(model: bytes, inputs: Arrays, outputs: Sequence[str] | None = None) -> list[NDArray[Any]]:
+
+@contextmanager
+def with_cure(opening: str = "") -> Iterator[None]:
+    """Turns a device's refusal of a graph into advice for whoever exported it."""
     try:
-        return Session(model, trusted=True).run(inputs, list(outputs) if outputs else None)
+        yield
     except SitOut as error:
         if error.reason is Reason.NO_RUNTIME:
             raise
-        raise EdgefedError(f"{error} Export the model again, at opset 21 or lower.") from error
+        complaint = str(error.__cause__ or error)
+        cure = next((cure for cause, cure in _CURES.items() if re.search(cause, complaint)), _OTHER_CURE)
+        raise EdgefedError(f"{opening}{error}\n{cure}") from error
+
+
+def run_model(model: bytes, inputs: Arrays, outputs: Sequence[str] | None = None) -> list[NDArray[Any]]:
+    with with_cure():
+        return Session(model, trusted=True).run(inputs, list(outputs) if outputs else None)
 
 
 def evaluate(outputs: Sequence[Value], given: Mapping[Value, NDArray[Any]]) -> list[NDArray[Any]]:

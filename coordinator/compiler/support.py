@@ -76,6 +76,11 @@ def _running_problems(node: onnx.NodeProto, stored: Collection[str]) -> Iterator
         yield "draws random numbers, other than for dropout"
     elif attributes_of(node).get("_divisor_override"):
         yield "lost its divisor_override in the export. Multiply the plain average instead"
+    elif attributes_of(node).get("_running_statistics"):
+        yield (
+            "lost its running statistics in the export, so the saved model would differ from torch's. "
+            "Set track_running_stats=False, or call .eval() on that layer"
+        )
     elif node.op_type == "Dropout" and any(node.input[2:]):
         yield "has its mode decided as the model runs. Export it in one mode"
     elif (

@@ -20,7 +20,7 @@ from coordinator.compiler.modes import mark_training_mode
 from coordinator.compiler.network import Network
 from coordinator.compiler.roles import Roles
 from coordinator.compiler.running import evaluate
-from coordinator.compiler.torch_files import KIND, lost_buffers
+from coordinator.compiler.torch_files import CUMULATIVE_CURE, KIND, lost_buffers
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
 
@@ -32,6 +32,12 @@ def export_module(module: Any, examples: tuple[Any, ...]) -> tuple[onnx.ModelPro
     require(bool(examples), "A torch module needs an example batch: pass example=torch.zeros(1, ...).")
     import torch
 
+    for name, layer in module.named_modules():
+        if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and layer.track_running_stats:
+            require(
+                layer.momentum is not None or not layer.training,
+                f"The BatchNorm {name!r} has momentum=None. {CUMULATIVE_CURE}",
+            )
     batches = [torch.as_tensor(example).detach() for example in examples]
     batches = [batch.float() if batch.is_floating_point() else batch for batch in batches]
     require(all(batch.ndim for batch in batches), "The example has no batch axis. Pass example[None].")

@@ -16,6 +16,8 @@ from edge_agent.core.errors import EdgefedError
 
 EXACT_EXPORT = "To train exactly the module's parameters, export with dynamo=True, optimize=False."
 
+CUMULATIVE_CURE = "ONNX has no cumulative average. Give the layer a momentum below 1, such as 0.1."
+
 _FOLDED = (
     "The exporter folded BatchNorm into the convolutions. They train as plain ones: nothing is normalised "
     "and no statistics are kept, so a deep model needs a much lower learning rate. To keep BatchNorm, export "

@@ -74,7 +74,8 @@ class Session:
 class BoundCall:
     """A call that reads and writes fixed contiguous arrays in place.
 
-    No output may share memory with an input: the runtime would give wrong values and no error.
+    An output may share an input's memory only if that input's other readers must run first. Otherwise the
+    runtime gives wrong values and no error.
     """
 
     def __init__(self, session: Any, inputs: Arrays, outputs: Arrays) -> None:

@@ -1,6 +1,7 @@
 """Two ways to take one training step: on the whole batch, or a slice at a time in less memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from edge_agent.core import plan as names
 from edge_agent.core.plan import Plan, Slicing, Turn, numbered
 from edge_agent.training.buffers import Batch, State, aligned_zeros
 from edge_agent.training.runtime import Arrays, BoundCall, Session
+from edge_agent.training.threads import Call, QuickestThreads
 
 # Beyond this, nodes are large and memory counts for more than the time to allocate it.
 _LARGE_PLAN_BYTES = 80 << 20
@@ -25,9 +27,12 @@ class Machine:
         self.state, self._inputs, self._threads = state, inputs, threads
         self._frugal = memory_bytes > _LARGE_PLAN_BYTES
 
-    def load(self, graph: bytes, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
+    def load(self, graph: bytes, inputs: Arrays, outputs: Arrays) -> Call:
         """The call reads the state's current side, and may write the other."""
-        session, state = Session(graph, threads=self._threads, repeated=True, frugal=self._frugal), self.state
+        return QuickestThreads(partial(self._bound, graph, inputs, outputs), self._threads)
+
+    def _bound(self, graph: bytes, inputs: Arrays, outputs: Arrays, threads: int) -> Call:
+        session, state = Session(graph, threads=threads, repeated=True, frugal=self._frugal), self.state
 
         def bind(side: int) -> BoundCall:
             return session.bind(

@@ -53,8 +53,8 @@ def from_text(graph, **weights):
     return model.SerializeToString()
 
 
-def trainer_for(compiled):
-    trainer = Trainer(compiled.plan)
+def trainer_for(compiled, threads=1):
+    trainer = Trainer(compiled.plan, threads=threads)
     trainer.set_weights(compiled.weights)
     return trainer
 
@@ -95,10 +95,10 @@ def assert_same_weights(trainer, module):
         np.testing.assert_allclose(value, state[name], atol=1e-4, err_msg=name)
 
 
-def assert_trains_as_torch(compiled, module, *, steps=12, lr=0.05, **optimizer):
+def assert_trains_as_torch(compiled, module, *, steps=12, lr=0.05, threads=1, **optimizer):
     """The last batch is short. Weights that the exporter renamed are compared through the predictions."""
     x, y = random_examples(compiled.plan, steps * compiled.plan.batch_size - compiled.plan.batch_size // 2)
-    trainer = trainer_for(compiled)
+    trainer = trainer_for(compiled, threads)
     loss = trainer.fit(x, y, learning_rate=lr, shuffle=False)
     expected, expected_loss = train_in_torch(module, compiled.plan, x, y, lr=lr, **optimizer)
     np.testing.assert_allclose(loss, expected_loss, rtol=1e-4)

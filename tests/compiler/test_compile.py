@@ -72,6 +72,28 @@ def test_bad_models(source, message):
     assert message in refusal(source)
 
 
+def with_versions(source, ir, opset):
+    proto = onnx.load_from_string(source)
+    proto.ir_version, proto.opset_import[0].version = ir, opset
+    return proto.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("source", "cure"),
+    [
+        (with_versions(LINEAR, onnx.IR_VERSION, onnx.defs.onnx_opset_version() + 1), "opset 21 or lower"),
+        (model("a = Cast<to=11>(x) b = Tan(a) c = Cast<to=1>(b) y = MatMul(c, w)"), "Use float32"),
+        (model("s = Constant<value_ints=[4, 3]>() h = Reshape(x, s) y = MatMul(h, w)"), "any batch size"),
+    ],
+    ids=["too new", "no kernel", "fixed batch"],
+)
+def test_the_cure_for_a_file_that_the_runtime_rejects_fits_the_cause(source, cure):
+    message = refusal(source)
+    assert "ONNX Runtime" in message
+    assert cure in message
+    assert ("or lower" in message) == ("opset" in cure)
+
+
 def test_losses_that_do_not_suit_the_output():
     one_output = from_text("(float[n, 3] x) => (float[n, 1] y) { y = MatMul(x, w) }", w=np.ones((3, 1)))
     assert "binary_cross_entropy" in refusal(one_output, loss="cross_entropy")

@@ -102,6 +102,12 @@ def test_turns_update_one_group_each_with_its_own_moments(mlp):
         assert_same_weights(trainer, module)
 
 
+def test_no_step_is_lost_while_threads_are_tried(mlp):
+    module, path = mlp
+    compiled = compile_model(path, loss="mse", batch_size=4, momentum=0.5)
+    assert_trains_as_torch(compiled, module, steps=20, threads=2, momentum=0.5)
+
+
 def test_a_plain_plan_refuses_terms_and_stops_when_it_has_done_enough(mlp):
     compiled = compile_model(mlp[1], loss="mse", batch_size=4)
     (x, y), trainer, asked = random_examples(compiled.plan, 10), trainer_for(compiled), count(1)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from coordinator.compiler import compile_model, with_weights
 from edge_agent.core.errors import EdgefedError
-from tests.compiler.oracle import Custom, assert_trains_as_torch, export, from_text, run_model
+from tests.compiler.oracle import IN_TRAINING, Custom, assert_trains_as_torch, export, from_text, run_model
 
 EXPORTERS = pytest.mark.parametrize("dynamo", [False, True], ids=["traced", "dynamo"])
 
@@ -64,6 +64,28 @@ def test_options_that_the_export_drops_are_refused():
     module = nn.Sequential(nn.Embedding(5, 4, scale_grad_by_freq=True), nn.AvgPool2d(2, divisor_override=3))
     with pytest.raises(EdgefedError, match=r"(?s)scale_grad_by_freq.*divisor_override"):
         compiled_from(module, example=torch.zeros(1, 1, 2, dtype=torch.long))
+
+
+def test_an_instance_norm_with_running_statistics_trains_only_once_they_are_fixed():
+    module = nn.Sequential(nn.Conv1d(2, 3, 2), nn.InstanceNorm1d(3, affine=True, track_running_stats=True))
+    module(torch.randn(4, 2, 5))
+    with pytest.raises(EdgefedError, match=r"running statistics.*\.eval\(\) on that layer"):
+        compiled_from(module, example=torch.zeros(1, 2, 5))
+    module[1].eval()
+    compiled = compiled_from(module, example=torch.zeros(1, 2, 5))
+    trainer, x = assert_trains_as_torch(compiled, module), torch.randn(3, 2, 5).numpy()
+    saved = with_weights(compiled.model, trainer.weights())
+    np.testing.assert_allclose(run_model(saved, x), trainer.predict(x), atol=1e-5)
+
+
+def test_a_cumulative_average_is_refused_unless_its_statistics_are_frozen(tmp_path):
+    module = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2, momentum=None))
+    path = export(module, (3,), tmp_path / "m.onnx", **IN_TRAINING)
+    for source in (module, path):
+        with pytest.raises(EdgefedError, match=r"momentum=None.*such as 0\.1"):
+            compiled_from(source, example=torch.zeros(1, 3))
+    module[1].eval()
+    assert_trains_as_torch(compiled_from(path, freeze=["*.running_*"]), module, lr=1e-5)
 
 
 def test_buffers_that_would_change_in_torch_get_a_note():
