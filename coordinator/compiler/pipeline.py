@@ -82,10 +82,9 @@ def compile_model(
     except ShapeError as error:
         raise EdgefedError(f"The model has no gradient: {error}. Export it with fixed sizes.") from error
     # What a device would refuse to load is refused now, before any round.
+    backbones = [plan.backbone.graph] if plan.backbone else []
     with with_cure():
-        for graph in filter(
-            None, [plan.step_graphs["all"], plan.forward_graph, plan.backbone and plan.backbone.graph]
-        ):
+        for graph in [plan.step_graphs["all"], plan.forward_graph, *backbones]:
             Session(graph)
     for note in notes + guesses:
         log.warning("Note: %s", note)
