@@ -28,6 +28,11 @@ def cheapest(choices: Sequence[Value], given: Collection[Value]) -> Value:
     return min(choices, key=lambda value: cost_of([value], given))
 
 
+def filled_lanes(columns: int) -> int:
+    """A product works on whole vectors."""
+    return -(-columns // _LANES) * _LANES
+
+
 def _cost(node: Node) -> float:
     if node.operator in ("Reshape", OWN_GRADIENT):
         return 0
@@ -56,8 +61,9 @@ def _product(node: Node) -> float:
     )
     if node.get("transA"):  # It is transposed anew for each block of columns.
         copied += inner * rows * 2 * -(-columns // _BLOCK)
-    filled = -(-columns // _LANES) * _LANES
-    return float(prod(batch) * (_MATRIX + copied * _VALUE + rows * inner * filled * _MULTIPLY_ADD))
+    return float(
+        prod(batch) * (_MATRIX + copied * _VALUE + rows * inner * filled_lanes(columns) * _MULTIPLY_ADD)
+    )
 
 
 def _convolution(node: Node) -> float:
@@ -65,7 +71,7 @@ def _convolution(node: Node) -> float:
     positions = prod((node.output if node.operator == "Conv" else source).shape[2:])
     groups = node.get("group", 1)
     unfolded = positions * groups * prod(filters.shape[1:])
-    products = -(-positions // _LANES) * _LANES * filters.size * _MULTIPLY_ADD
+    products = filled_lanes(positions) * filters.size * _MULTIPLY_ADD
     return float(source.shape[0] * (groups * 3 * _MATRIX + unfolded * _UNFOLDED_VALUE + products))
 
 

@@ -1,10 +1,12 @@
-"""Every way to work out a convolution, whether or not the cost model would choose it, against torch."""
+"""Every way to work out a layer, whether or not the cost model would choose it, against torch."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from coordinator.compiler import compile_model
+from coordinator.compiler.forms import recurrent
 from coordinator.compiler.forms.convolution import ways_for
 from coordinator.compiler.forms.layout import ByChannel, ByPosition
 from coordinator.compiler.forms.pooling import max_pool
@@ -12,6 +14,7 @@ from coordinator.compiler.gradients import backpropagate
 from coordinator.compiler.gradients.window import Window
 from coordinator.compiler.graph import Value, constant, make_node
 from coordinator.compiler.running import evaluate
+from tests.compiler.oracle import Custom, assert_trains_as_torch, export
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -50,3 +53,16 @@ def test_every_way_gives_the_output_and_gradients_of_torch(seed):
         gradients = backpropagate(output, constant(upstream.numpy()), list(given))
         for found, wanted in zip(evaluate([output, *gradients.values()], given), expected, strict=True):
             np.testing.assert_allclose(found, wanted, atol=3e-5 * wanted.abs().max().item(), err_msg=str(way))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_whose_input_joins_its_state_trains_as_in_torch(tmp_path, monkeypatch, kind):
+    layer = kind(2, 3, num_layers=2, batch_first=True, bidirectional=kind is nn.GRU)
+    path = export(
+        module := Custom(lambda self, x: self.layer(x)[0], layer=layer), (5, 2), tmp_path / "m.onnx"
+    )
+    apart = compile_model(path, loss="mse", batch_size=4)
+    monkeypatch.setattr(recurrent, "_CACHED_VALUES", 0)
+    joined = compile_model(path, loss="mse", batch_size=4)
+    assert joined.plan != apart.plan
+    assert_trains_as_torch(joined, module, lr=0.5)

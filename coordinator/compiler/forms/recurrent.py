@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from coordinator.compiler.cost import filled_lanes
 from coordinator.compiler.forms.scanning import Cell, Product, as_rows, scan
 from coordinator.compiler.gradients.rule import ANY
 from coordinator.compiler.graph import (
     ABSENT,
+    FLOAT,
     Node,
     ShapeError,
     Value,
@@ -24,6 +26,10 @@ from coordinator.compiler.graph import (
     zeros,
 )
 from coordinator.compiler.lowering.lowering import Lowering
+
+# Writing, transposing and reading back a value takes as long as this many multiplications.
+_MOVING = 50
+_CACHED_VALUES = 1 << 20
 
 
 class _Direction:
@@ -44,6 +50,20 @@ class _Direction:
         )
         return transpose(reshape(gates, (self.steps, self.rows, -1)), [0, 2, 1])
 
+    def terms(self, recurrence: Value, weights: Value, bias: Value) -> tuple[Value, Value]:
+        """The weights and the sequence of a step's product.
+
+        Where their projection would fall out of the caches, narrow inputs join the state instead.
+        """
+        x = self.node.inputs[0]
+        width, is_large = x.shape[2], self.steps * self.rows * bias.size > _CACHED_VALUES
+        cheaper = width * filled_lanes(self.rows) <= (width + _MOVING) * self.rows
+        if not (is_large and cheaper and width <= self.size):
+            return recurrence, self.project(weights, bias)
+        ones = expand(constant(1, FLOAT), (self.steps, 1, self.rows))
+        joined = concat([recurrence, weights, reshape(bias, (-1, 1))], 1)
+        return joined, concat([transpose(x, [0, 2, 1]), ones], 1)
+
     def run(self, cell: Cell, weights: list[Value], sequences: list[Value], states: int) -> list[Value]:
         """The layer's outputs, and then its last states, each with an axis for the direction."""
         node, going = self.node, None
@@ -61,6 +81,10 @@ class _Direction:
             reshape(as_rows(results[0] * going if going else results[0]), (self.steps, 1, self.rows, -1)),
             *(transpose(part(result, 0, last, last + 1), [0, 2, 1]) for result in results),
         ]
+
+    def run_with_one_product(self, cell: Cell, states: int) -> list[Value]:
+        weights, sequence = self.terms(self.recurrence, self.weights, self.bias + self.recurrent_bias)
+        return self.run(cell, [weights], [sequence], states)
 
     def _first_state(self, given: Value) -> Value:
         """Zeros are known by their content, since a file may hold them for another batch size."""
@@ -89,9 +113,7 @@ def _lstm(layer: _Direction) -> list[Value]:
         memory = keep * memory + let_in * apply("Tanh", candidate)
         return [let_out * apply("Tanh", memory), memory]
 
-    return layer.run(
-        cell, [layer.recurrence], [layer.project(layer.weights, layer.bias + layer.recurrent_bias)], 2
-    )
+    return layer.run_with_one_product(cell, 2)
 
 
 def _gru(layer: _Direction) -> list[Value]:
@@ -99,12 +121,12 @@ def _gru(layer: _Direction) -> list[Value]:
         split(value, 0, [2 * layer.size, layer.size])
         for value in (layer.weights, layer.recurrence, layer.bias, layer.recurrent_bias)
     )
-    sequences = [layer.project(weights[0], bias[0] + recurrent_bias[0])]
+    gates, sequence = layer.terms(recurrence[0], weights[0], bias[0] + recurrent_bias[0])
     if resets_last := layer.node.get("linear_before_reset"):
         inner_bias = expand(reshape(recurrent_bias[1], (-1, 1)), (layer.steps, layer.size, layer.rows))
-        sequences += [inner_bias, layer.project(weights[1], bias[1])]
+        inner, *sequences = recurrence[1], inner_bias, layer.project(weights[1], bias[1])
     else:
-        sequences += [layer.project(weights[1], bias[1] + recurrent_bias[1])]
+        inner, *sequences = layer.terms(recurrence[1], weights[1], bias[1] + recurrent_bias[1])
 
     def cell(product: Product, inputs: list[Value], states: list[Value]) -> list[Value]:
         (hidden,) = states
@@ -114,14 +136,13 @@ def _gru(layer: _Direction) -> list[Value]:
         )
         return [candidate + keep * (hidden - candidate)]
 
-    return layer.run(cell, recurrence, sequences, 1)
+    return layer.run(cell, [gates, inner], [sequence, *sequences], 1)
 
 
 def _plain(layer: _Direction) -> list[Value]:
     activation = layer.node.get("activations", ["Tanh"] * 2)[layer.index]
-    gates = layer.project(layer.weights, layer.bias + layer.recurrent_bias)
-    return layer.run(
-        lambda product, _, states: [apply(activation, product(0, states[0]))], [layer.recurrence], [gates], 1
+    return layer.run_with_one_product(
+        lambda product, _, states: [apply(activation, product(0, states[0]))], 1
     )
 
 

@@ -14,6 +14,7 @@ from coordinator.compiler.graph import (
     Body,
     Value,
     apply,
+    concat,
     make_node,
     nodes_in_order,
     reshape,
@@ -22,7 +23,8 @@ from coordinator.compiler.graph import (
 )
 from coordinator.compiler.passes import run_passes, simplifying
 
-# `product(k, state)` is the k-th weights times the state, plus this step of the k-th sequence.
+# `product(k, state)` is the k-th weights times the state, plus this step of the k-th sequence. Weights that
+# are wider than the state multiply the two joined instead.
 Product = Callable[[int, Value], Value]
 # From that, this step of each sequence, and the states, to the next states.
 Cell = Callable[[Product, list[Value], list[Value]], list[Value]]
@@ -49,6 +51,7 @@ class _Step:
 
     next_states: list[Value]
     backward: list[Value]
+    """The gradient of each state, slice and product."""
     saved: list[Value]
     factors: list[Value]
 
@@ -82,15 +85,20 @@ class _Scan:
     @cached_property
     def _step(self) -> _Step:
         factors: dict[int, Value] = {}
+        # Nothing reads these but the gradient, which leaves each product's own in them.
+        probes = [Value((weights.shape[0], self._upstream.shape[1])) for weights in self._weights]
 
         def product(index: int, state: Value) -> Value:
-            factors[index], addend = state, self._slices[index]
-            result = apply("Gemm", self._weights[index], state, addend)
-            return with_gradient(result, _product_gradient, [state, addend], [self._transposed[index]])
+            weights, own = self._weights[index], self._slices[index]
+            joined = weights.shape[1] > state.shape[0]
+            factor, *addend = [concat([state, own], 0)] if joined else [state, own]
+            factors[index], result = factor, apply("Gemm", weights, factor, *addend)
+            sources = [factor, probes[index], *addend]
+            return with_gradient(result, _product_gradient, sources, [self._transposed[index]])
 
         following = self._cell(product, self._slices, self._states)
         seeds = [*zip(following, self._carried, strict=True), (following[self._index], self._upstream)]
-        wanted = [*self._states, *self._slices]
+        wanted = [*self._states, *self._slices, *probes]
         found = backpropagate_from(seeds, wanted)
         backward = [found.get(value) or zeros(value.shape) for value in wanted]
         values = run_passes(
@@ -110,19 +118,24 @@ class _Scan:
         weights, saved = given[: len(self._weights)], given[len(self._weights) :]
         starts = [zeros(state.shape) for state in self._states]
         transposed = [transpose(value, [1, 0]) for value in weights]
-        gradients = self._run(self._way_back, starts, [upstream, *saved], transposed, not self._reverse)
-        if index < len(gradients):
-            return gradients[index]
+        outputs = self._run(self._way_back, starts, [upstream, *saved], transposed, not self._reverse)
+        if index < len(starts):
+            return outputs[index]
+        gradient = outputs[self._way_back.outputs.index(self._step.backward[index], len(starts))]
+        if (index := index - len(starts) - len(self._slices)) < 0:
+            return gradient
         # The weights' gradient is one large product over all the steps.
-        index -= len(gradients)
         factors = saved[self._step.saved.index(self._step.factors[index])]
-        return apply("Gemm", as_rows(gradients[len(starts) + index]), as_rows(factors), transA=1)
+        if gradient.shape[1:] == self._slices[index].shape:  # The projection needs these rows too.
+            return apply("Gemm", as_rows(gradient), as_rows(factors), transA=1)
+        columns = reshape(transpose(gradient, [1, 0, 2]), (gradient.shape[1], -1))
+        return apply("Gemm", columns, as_rows(factors))
 
     @cached_property
     def _way_back(self) -> Body:
-        return Body(
-            [*self._carried, self._upstream, *self._step.saved], self._transposed, self._step.backward
-        )
+        backward, count = self._step.backward, len(self._states)
+        outputs = [*backward[:count], *dict.fromkeys(backward[count:])]
+        return Body([*self._carried, self._upstream, *self._step.saved], self._transposed, outputs)
 
     def _run(
         self,
