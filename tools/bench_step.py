@@ -2,7 +2,7 @@
 
 Each contender trains the same model on the same rows, in turn, and its median turn counts: CPU time on one
 thread, and elapsed time on more. onnxruntime-training needs an environment of its own: give its Python with
---peer, or one is made in build/.
+--peer, or one is made in build/. From Python, call `step_times`.
 """
 
 import copy
@@ -12,8 +12,10 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import product, tee
 from pathlib import Path
 from statistics import geometric_mean, median
 from subprocess import PIPE
@@ -23,7 +25,7 @@ import click
 import numpy as np
 import onnx.parser
 import torch
-from bench_step_models import REFERENCE, ROOT, UNTUNED, Subject
+from bench_step_models import MODELS, REFERENCE, ROOT, Subject
 from benchmarking.tables import show_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -31,16 +33,31 @@ from torch.utils.flop_counter import FlopCounterMode
 from coordinator import compile_model
 from edge_agent import Trainer
 from edge_agent.training.runtime import Session
+from edge_agent.training.threads import MOST_TRIAL_CALLS
 
 PEER_PACKAGES = ["onnxruntime-training-cpu==1.19.2", "onnx==1.16.2", "numpy<2", "torch==2.13.0"]
 CONTENDERS = ["edgefed", "torch eager", "torch channels-last", "onnxruntime-training"]
 LEARNING_RATE = 0.01
-FLOPS_A_TURN, MOST_STEPS = 1e9, 200
+BATCH_SIZES, TURNS = (10, 32), 7
+FLOPS_A_TURN, FEWEST_STEPS, MOST_STEPS = 2e9, 2, 200
 # Each contender draws its own dropout.
 LOSSES_APART = 0.02
 
 # Trains for one pass over the rows, and returns the seconds and the mean loss.
 Turn = Callable[[], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    """`milliseconds` has each of `CONTENDERS` that can train the model. `flops` are those of a step."""
+
+    model: str
+    batch_size: int
+    milliseconds: dict[str, float]
+    flops: int
+
+    def speedup(self, contender: str) -> float:
+        return self.milliseconds[contender] / self.milliseconds["edgefed"]
 
 
 def timed(epoch: Callable[[], float], threads: int) -> Turn:
@@ -127,11 +144,10 @@ def sgemm_rate(threads: int, size: int = 768) -> float:
     return 2 * size**3 / min(turn()[0] for _ in range(20)) / 1e9
 
 
-def measure(name: str, batch_size: int, threads: int, turns: int, peer: Peer) -> tuple[dict[str, float], int]:
-    """Seconds a step for each contender that can train the model, and the step's operations."""
+def measure(name: str, batch_size: int, threads: int, turns: int, peer: Peer) -> StepTimes:
     subject, folder = Subject.named(name), peer.folder
     flops = flops_of(subject, batch_size)
-    steps = int(np.clip(FLOPS_A_TURN // flops, 1, MOST_STEPS))
+    steps = int(np.clip(FLOPS_A_TURN // flops, FEWEST_STEPS, MOST_STEPS))
     x, y = subject.examples(steps * batch_size)
     np.savez(folder / "data.npz", x=x, y=y)
     subject.export(folder / "peer.onnx", by_position=True)
@@ -149,8 +165,26 @@ def measure(name: str, batch_size: int, threads: int, turns: int, peer: Peer) ->
     losses = {label: turn()[1] for label, turn in contenders.items()}
     if not np.ptp(list(losses.values())) < LOSSES_APART * losses["torch eager"]:
         raise click.ClickException(f"The contenders disagree on the loss of {name}: {losses}")
+    for _ in range(MOST_TRIAL_CALLS // steps if threads > 1 else 0):  # Until edgefed has chosen its threads.
+        contenders["edgefed"]()
     seconds = [{label: turn()[0] for label, turn in contenders.items()} for _ in range(turns)]
-    return {label: median(row[label] for row in seconds) / steps for label in contenders}, flops
+    medians = {label: 1e3 * median(row[label] for row in seconds) / steps for label in contenders}
+    return StepTimes(name, batch_size, medians, flops)
+
+
+def step_times(
+    models: Sequence[str] = REFERENCE,
+    batch_sizes: Sequence[int] = BATCH_SIZES,
+    *,
+    threads: int = 1,
+    turns: int = TURNS,
+    peer: Path | None = None,
+) -> Iterator[StepTimes]:
+    """Each model at each batch size, as it is measured. `peer` is a Python that has `PEER_PACKAGES`."""
+    torch.set_num_threads(threads)
+    with tempfile.TemporaryDirectory() as folder, closing(Peer(peer or make_peer(), Path(folder))) as other:
+        for name, size in product(models, batch_sizes):
+            yield measure(name, size, threads, turns, other)
 
 
 def make_peer() -> Path:
@@ -162,35 +196,27 @@ def make_peer() -> Path:
     return python
 
 
-def row_for(times: dict[str, float], flops: int) -> list[str]:
-    ours = times["edgefed"]
+def row_for(result: StepTimes) -> list[str]:
+    times = result.milliseconds
     others = [
-        f"{1e3 * times[c]:,.2f} ({times[c] / ours:.2f}x)" if c in times else "fails" for c in CONTENDERS[1:]
+        f"{times[c]:,.2f} ({result.speedup(c):.2f}x)" if c in times else "fails" for c in CONTENDERS[1:]
     ]
-    return [f"{1e3 * ours:,.2f}", f"{flops / ours / 1e9:.0f}", *others]
+    rate = result.flops / times["edgefed"] / 1e6
+    return [f"{result.model}, {result.batch_size}", f"{times['edgefed']:,.2f}", f"{rate:.0f}", *others]
 
 
 @click.command(help=__doc__)
-@click.argument("models", nargs=-1, type=click.Choice([*REFERENCE, *UNTUNED]))
+@click.argument("models", nargs=-1, type=click.Choice(MODELS))
 @click.option("--peer", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
-@click.option("--turns", type=click.IntRange(1), default=9, show_default=True)
+@click.option("--turns", type=click.IntRange(1), default=TURNS, show_default=True)
 def main(models: tuple[str, ...], peer: Path | None, threads: int, turns: int) -> None:
-    torch.set_num_threads(threads)
-    cases = [(name, size) for name in models or [*REFERENCE, *UNTUNED] for size in (10, 32)]
     title = f"Milliseconds a step on {threads} thread(s). sgemm does {sgemm_rate(threads):.0f} GFLOP/s."
-    results = {}
-
-    def rows(other: Peer) -> Iterator[list[str]]:
-        for name, size in cases:
-            results[name, size] = measure(name, size, threads, turns, other)
-            yield [f"{name}, {size}", *row_for(*results[name, size])]
-
-    with tempfile.TemporaryDirectory() as folder, closing(Peer(peer or make_peer(), Path(folder))) as other:
-        show_table(title, ["Model, batch", "edgefed", "GFLOP/s", *CONTENDERS[1:]], rows(other))
-    for size in (10, 32):
-        chosen = [times for (name, n), (times, _) in results.items() if name in REFERENCE and n == size]
-        if ratios := [times["torch eager"] / times["edgefed"] for times in chosen]:
+    shown, results = tee(step_times(models or MODELS, threads=threads, turns=turns, peer=peer))
+    show_table(title, ["Model, batch", "edgefed", "GFLOP/s", *CONTENDERS[1:]], map(row_for, shown))
+    reference = [result for result in results if result.model in REFERENCE]
+    for size in BATCH_SIZES:
+        if ratios := [result.speedup("torch eager") for result in reference if result.batch_size == size]:
             click.echo(
                 f"Geometric mean of {len(ratios)} reference models at {size}: {geometric_mean(ratios):.2f}x"
             )

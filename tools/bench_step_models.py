@@ -1,4 +1,4 @@
-"""The models whose steps are timed: those in models/, and three on which no pass was tuned."""
+"""The models whose steps are timed: those in models/, three more, and three on which no pass was tuned."""
 
 import runpy
 import warnings
@@ -53,11 +53,51 @@ class TextGru(nn.Module):
         return self.head(self.gru(self.embedding(words))[0].mean(1))
 
 
-UNTUNED = {
+def dilated() -> nn.Module:
+    layers = [nn.Conv1d(9, 48, 1)]
+    for gap in (1, 2, 4, 8):
+        layers += [nn.Conv1d(48, 48, 3, padding=gap, dilation=gap), nn.BatchNorm1d(48), nn.LeakyReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(48, 6))
+
+
+def grouped() -> nn.Module:
+    layers = [nn.Conv2d(1, 32, (10, 4), 2, (4, 1))]
+    for _ in range(3):
+        layers += [
+            nn.Conv2d(32, 32, 3, padding=1, groups=4),
+            nn.GroupNorm(4, 32),
+            nn.SiLU(),
+            nn.Conv2d(32, 32, 1),
+        ]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 12))
+
+
+class Mixer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches, self.head = nn.Conv2d(3, 96, 4, 4), nn.Linear(96, 10)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 128), nn.GELU(), nn.Linear(128, width))
+            for width in (64, 96, 64, 96)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.patches(images).flatten(2)
+        for block in self.blocks:
+            x = (x + block(x)).transpose(1, 2)
+        return self.head(x.mean(2))
+
+
+OTHERS = {
     "resnet8": {"build": resnet8, "INPUT_SHAPE": (3, 32, 32)},
     "lenet": {"build": lenet, "INPUT_SHAPE": (3, 32, 32)},
     "text_gru": {"build": TextGru, "INPUT_SHAPE": (40,), "VOCABULARY": 10_000},
+    # No pass is tuned on these.
+    "dilated": {"build": dilated, "INPUT_SHAPE": (9, 100)},
+    "grouped": {"build": grouped, "INPUT_SHAPE": (1, 49, 10)},
+    "mixer": {"build": Mixer, "INPUT_SHAPE": (3, 32, 32)},
 }
+MODELS = [*REFERENCE, *OTHERS]
 
 
 class ByPosition(nn.Module):
@@ -80,7 +120,7 @@ class Subject:
     @classmethod
     def named(cls, name: str) -> "Subject":
         torch.manual_seed(0)
-        definition = UNTUNED.get(name) or runpy.run_path(str(ROOT / "models" / name / "model.py"))
+        definition = OTHERS.get(name) or runpy.run_path(str(ROOT / "models" / name / "model.py"))
         return cls(definition["build"](), definition["INPUT_SHAPE"], definition.get("VOCABULARY"))
 
     def examples(self, rows: int) -> tuple[Tensor, Tensor]:
