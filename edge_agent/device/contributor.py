@@ -6,7 +6,7 @@ from itertools import count
 from edge_agent.core.compression.exact import Counts
 from edge_agent.core.compression.layout import Layout
 from edge_agent.core.errors import BadMessage, Reason, SitOut
-from edge_agent.core.masking.exchange import Confirmations, Context, Relay, Roster, Survivors, Upload
+from edge_agent.core.masking.exchange import Confirmations, Context, Proof, Relay, Roster, Survivors, Upload
 from edge_agent.core.masking.member import Member
 from edge_agent.core.masking.ring import Vector, pack_vector
 from edge_agent.core.protocol.messages import Collect, NextSum, Ready, Reply, Request, Terms
@@ -65,6 +65,8 @@ class Contributor:
             case Roster() as roster, Member() as member:
                 self._accept(roster.layout, roster.size)
                 return member.share(roster)
+            case Proof(relay), Member() as member:
+                return member.prove(relay)
             case Relay() as relay, Member() as member:
                 return member.mask(relay, vector := self._vector()) or self._upload(vector)
             case Survivors() as survivors, Member() as member:

@@ -17,14 +17,22 @@ def garbling_shares(reply):
     return [replace(reply, by_recipient={peer: bytes(len(box)) for peer, box in reply.by_recipient.items()})]
 
 
+def garbling_one_share_and_stalling(reply):
+    """To have another device leave as well as itself."""
+    if isinstance(reply, Shares):
+        victim, box = min(reply.by_recipient.items())
+        return [replace(reply, by_recipient=reply.by_recipient | {victim: bytes(len(box))})]
+    return [] if isinstance(reply, Release) else [reply]
+
+
 def releasing_false_shares(reply):
     if not isinstance(reply, Release):
         return [reply]
-    return [Release({peer: share[::-1] for peer, share in reply.shares.items()})]
+    return [Release({peer: share[::-1] for peer, share in reply.shares.items()}, reply.seed[::-1])]
 
 
 def withholding_shares(reply):
-    return [Release({}) if isinstance(reply, Release) else reply]
+    return [replace(reply, shares={}) if isinstance(reply, Release) else reply]
 
 
 def repeating(reply):

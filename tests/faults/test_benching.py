@@ -1,8 +1,8 @@
 """One faulty device doesn't stop a task while the minimum cohort remains."""
 
+import numpy as np
 import pytest
 
-from edge_agent.core.errors import BadSum
 from edge_agent.core.masking import shamir
 from edge_agent.core.masking.disputes import culprits
 from edge_agent.core.protocol.allowance import BURST
@@ -12,7 +12,8 @@ from edge_agent.core.protocol.messages import CheckIn, Ready
 from edge_agent.core.protocol.session import MAX_REPLY_BYTES
 from edge_agent.device.participation import Participation
 from tests.core.cohort import Cohort
-from tests.faults.mischief import MISCHIEF, releasing_false_shares
+from tests.faults.mischief import MISCHIEF, garbling_one_share_and_stalling, releasing_false_shares
+from tests.queries.fleets import AGES, EXACT, QueryFleet
 from tests.tasks import Regression
 
 
@@ -40,8 +41,22 @@ def test_of_four_devices_a_faulty_one_holds_up_one_round_alone(tmp_path, fleet_f
     problem = Regression(tmp_path, [5, 6, 7, 8])
     fleet = fleet_for(problem, problem.task(rounds=4, train_timeout=30, upload_timeout=30))
     misbehave(fleet.devices[3], MISCHIEF[habit])
-    problem.assert_matches(fleet.run().weights, [range(3)] * 4)
+    weights, (first, *_) = fleet.run().weights, fleet.rounds
+    problem.assert_matches(weights, [range(first.devices)] + [range(3)] * 3)
     assert fleet.devices[3].rounds_joined == 1
+
+
+@pytest.mark.parametrize("privacy", [EXACT, {"unit": "row"}], ids=["exact", "noised"])
+@pytest.mark.parametrize(
+    ("devices", "mischief"),
+    [*((4, each) for each in MISCHIEF.values()), (5, garbling_one_share_and_stalling)],
+)
+def test_a_faulty_device_does_not_cost_a_query_its_answers(tmp_path, misbehave, privacy, devices, mischief):
+    with QueryFleet(tmp_path, ["age\n" + "30\n" * 1000] * devices, **AGES, **privacy) as fleet:
+        misbehave(fleet.devices[-1], mischief)
+        result = fleet.run().result
+    assert result["devices"] >= 3
+    assert result["counts"] == pytest.approx([1000 * result["devices"], 0], abs=50)
 
 
 def test_false_shares_cost_no_round_where_there_are_shares_to_spare(tmp_path, fleet_for, misbehave):
@@ -53,15 +68,15 @@ def test_false_shares_cost_no_round_where_there_are_shares_to_spare(tmp_path, fl
     assert fleet.rounds[-1].devices == 4
 
 
-def test_a_dealer_whose_shares_open_and_are_of_another_secret_is_named(monkeypatch):
+def test_a_dealer_whose_shares_open_and_are_of_another_secret_is_named_and_costs_nothing(monkeypatch):
     cohort, split = Cohort(5), shamir.split
     cohort.share(cohort.ids[1:])
     monkeypatch.setattr(shamir, "split", lambda secret, **options: split(secret[::-1], **options))
     cohort.share(cohort.ids[:1])
     for step in (cohort.upload, cohort.confirm, cohort.release):
         step(cohort.ids)
-    with pytest.raises(BadSum, match="don't rebuild"):
-        cohort.aggregator.unmask()
+    (total,) = cohort.aggregator.unmask()
+    assert np.array_equal(total, sum(vector for (vector,) in cohort.vectors.values()))
     assert culprits(cohort.aggregator.disputes) == {cohort.ids[0]}
 
 

@@ -21,6 +21,7 @@ from edge_agent.core.masking.exchange import (
     Confirmations,
     Context,
     Entry,
+    Proof,
     Relay,
     Release,
     Roster,
@@ -36,6 +37,7 @@ from edge_agent.core.masking.exchange import (
 )
 from edge_agent.core.masking.graph import Graph
 from edge_agent.core.masking.ring import Mask, Masker, Ring, RunningSum, Vector, apply_masks
+from edge_agent.core.randomness import SEED_BYTES
 
 _SEALED_SHARE_BYTES = 2 * shamir.SHARE_BYTES + 16
 _TRIAL_KEY = AgreementKey(bytes(KEY_BYTES))
@@ -93,7 +95,8 @@ class Aggregator:
         self._sealed = _Pigeonholes(self.devices, _SEALED_SHARE_BYTES)
         self._uploaded: set[str] = set()
         self._confirmations: dict[str, bytes] = {}
-        self._releasers: set[str] = set()
+        self._seeds: dict[str, bytes] = {}
+        """As each device that has released its shares gave its own."""
         self._opened = _Pigeonholes(self.devices, shamir.SHARE_BYTES)
 
     def roster(self, device: str) -> Roster:
@@ -120,16 +123,24 @@ class Aggregator:
     def relay(self, device: str) -> Relay:
         return Relay(self._sealed[device])
 
+    def proof(self, device: str) -> Proof:
+        return Proof(self.relay(device))
+
+    def take_complaint(self, device: str, complaint: Complaint) -> None:
+        if not self.relay(device).by_sender.keys() >= {*complaint.dealers}:
+            raise BadMessage("a complaint about shares that it wasn't sent")
+        self.disputes += [(dealer, device) for dealer in complaint.dealers]
+
     def take_upload(self, device: str, upload: Upload | Complaint) -> None:
         if device in self._uploaded:
             raise BadMessage("a second upload")
         if isinstance(upload, Upload):
             self._sum.add(upload.rings)
             self._uploaded.add(device)
-        elif upload.dealers and self.relay(device).by_sender.keys() >= {*upload.dealers}:
-            self.disputes += [(dealer, device) for dealer in upload.dealers]
+        elif upload.dealers:
+            self.take_complaint(device, upload)
         else:
-            raise BadMessage("a complaint about shares that it wasn't sent")
+            raise BadMessage("a complaint about no one")
 
     @cached_property
     def survivors(self) -> Survivors:
@@ -156,9 +167,9 @@ class Aggregator:
         return Confirmations({peer: self._confirmations[peer] for peer in signers})
 
     def take_release(self, device: str, release: Release) -> None:
-        if any(len(share) != shamir.SHARE_BYTES for share in release.shares.values()):
+        if len(release.seed) != SEED_BYTES or {*map(len, release.shares.values())} - {shamir.SHARE_BYTES}:
             raise BadMessage("shares of the wrong size")
-        self._releasers.add(device)
+        self._seeds[device] = release.seed
         self._opened.put(self._positions[device], release.shares)
 
     def unmask(self, masker: Masker = apply_masks) -> Vector:
@@ -167,10 +178,7 @@ class Aggregator:
         return self._sum.total
 
     def _corrections(self) -> Iterator[Mask]:
-        secrets = {
-            device: self._rebuild(device, self._released(device)) or self._rebuild_warily(device)
-            for device in self._shares
-        }
+        secrets = {device: self._secret_of(device) for device in self._shares}
         for device, secret in secrets.items():
             if not secret:
                 raise BadSum("the devices' shares don't rebuild what was advertised")
@@ -181,6 +189,19 @@ class Aggregator:
             key = AgreementKey(secret)
             for survivor in self._uploaded.intersection(self._neighbours(device)):
                 yield Mask(*pair_mask(key, device, self._entries[self._positions[survivor]], self._roster))
+
+    def _secret_of(self, device: str) -> bytes | None:
+        """Its own word comes last, so that bad shares are found out even when they aren't needed."""
+        rebuilt = self._rebuild(device, self._released(device)) or self._rebuild_warily(device)
+        return rebuilt or (
+            self._if_advertised(device, self._seeds[device]) if device in self._seeds else None
+        )
+
+    def _if_advertised(self, device: str, secret: bytes) -> bytes | None:
+        advert = self._entries[self._positions[device]].advert
+        if device in self._uploaded:
+            return secret if commit_to(secret) == advert.seed_commitment else None
+        return secret if AgreementKey(secret).public == advert.mask_key else None
 
     def _neighbours(self, device: str) -> list[str]:
         own = self._positions[device]
@@ -193,16 +214,11 @@ class Aggregator:
         """The shares of its secret, by their holders' places. One that was held back is empty."""
         opened = self._opened[device]
         for place, holder in enumerate(self._holders(device)):
-            if holder in self._releasers:
+            if holder in self._seeds:
                 yield place, opened.get(holder, b"")
 
     def _rebuild(self, device: str, shares: Iterable[tuple[int, bytes]]) -> bytes | None:
-        """None unless it is what the device advertised."""
-        secret = shamir.combine(dict(islice(shares, self._graph.threshold)))
-        advert = self._entries[self._positions[device]].advert
-        if device in self._uploaded:
-            return secret if commit_to(secret) == advert.seed_commitment else None
-        return secret if AgreementKey(secret).public == advert.mask_key else None
+        return self._if_advertised(device, shamir.combine(dict(islice(shares, self._graph.threshold))))
 
     def _rebuild_warily(self, device: str) -> bytes | None:
         """From the shares that match their tags. The others are disputed."""

@@ -2,6 +2,8 @@
 
 device:       Advert            Shares           Upload              Confirmation                 Release
 coordinator:           Roster            Relay            Survivors                 Confirmations
+
+Where an upload can't be made twice, a Proof and its Complaint come before the Relay.
 """
 
 from collections.abc import Iterable
@@ -78,13 +80,20 @@ class Relay:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """A relay to try out, before anything is at stake."""
+
+    relay: Relay
+
+
+@dataclass(frozen=True)
 class Upload:
     rings: list[bytes]
 
 
 @dataclass(frozen=True)
 class Complaint:
-    """In place of an upload, whose sum might never be unmasked: these devices' shares don't decrypt."""
+    """Whose shares don't decrypt. After a relay, it replaces an upload that might never be unmasked."""
 
     dealers: list[str]
 
@@ -122,6 +131,8 @@ class Release:
     """For each survivor a share of its self-mask seed, and for each dropout a share of its mask key."""
 
     shares: dict[str, bytes]
+    seed: bytes
+    """Its own, which is about to be rebuilt anyway. Then it doesn't matter what shares of it were dealt."""
 
 
 def advert_statement(context: Context, device: str, *keys: bytes) -> tuple[object, ...]:

@@ -32,7 +32,8 @@ class Assumptions:
             require(0 <= share < 1, f"`{key}` is a share: it must be at least 0 and below 1, not {share}.")
 
     def fewest_survivors(self, cohort: int) -> int:
-        return max(MIN_COHORT, cohort - _share_of(cohort, self.dropout))
+        """Unless none may drop out, one always may, or any one device could spoil a small cohort's sum."""
+        return max(MIN_COHORT, cohort - max(_share_of(cohort, self.dropout), self.dropout > 0))
 
     def dishonest(self, cohort: int) -> int:
         return max(1, _share_of(cohort, self.colluders))

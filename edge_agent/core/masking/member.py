@@ -1,5 +1,6 @@
 """A device's side of one masked sum. Its secrets live in memory alone, and each step runs once."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from cryptography.exceptions import InvalidTag
@@ -47,6 +48,7 @@ class Member:
         self._channel_key = AgreementKey(entropy(KEY_BYTES))
         self._mask_key = AgreementKey(entropy(KEY_BYTES))
         self._seed = entropy(SEED_BYTES)
+        self._channels: dict[str, bytes] = {}
         self._steps = iter(("share", "mask", "confirm", "release"))
         keys = (self._channel_key.public, self._mask_key.public, commit_to(self._seed))
         self.advert = Advert(*keys, identity.sign("advert", *advert_statement(context, self._me, *keys)))
@@ -75,11 +77,14 @@ class Member:
             b"".join(tag_of(share, salt) for share in seed_shares + key_shares),
         )
 
+    def prove(self, relay: Relay) -> Complaint:
+        return Complaint([dealer for dealer, pair in self._open(relay).items() if not pair])
+
     def mask(self, relay: Relay, vector: Vector) -> Complaint | None:
         """Masks `vector` in place. After a complaint it isn't masked, and mustn't be sent."""
         self._step("mask")
-        _refuse_unless(relay.by_sender.keys() <= self._channels.keys(), "shares from outside the roster")
-        if unreadable := [peer for peer, sealed in relay.by_sender.items() if not self._hold(peer, sealed)]:
+        self._held |= self._open(relay)
+        if unreadable := [dealer for dealer, pair in self._held.items() if not pair]:
             self._steps = iter(())
             return Complaint(unreadable)
         _require_enough(len(self._held), self._graph.threshold, "shared their keys")
@@ -118,14 +123,17 @@ class Member:
             slice(shamir.SHARE_BYTES, None),
             set(self._survivors),
         )
-        return Release({peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()})
+        shares = {peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()}
+        return Release(shares, self._seed)
 
-    def _hold(self, dealer: str, sealed: bytes) -> bool:
-        try:
-            self._held[dealer] = self._cipher(dealer, self._me).decrypt(_NONCE, sealed, None)
-        except InvalidTag:
-            return False
-        return True
+    def _open(self, relay: Relay) -> dict[str, bytes]:
+        """Each dealer's pair of shares, which is empty if it doesn't decrypt."""
+        _refuse_unless(relay.by_sender.keys() <= self._channels.keys(), "shares from outside the roster")
+        pairs = dict.fromkeys(relay.by_sender, b"")
+        for dealer, sealed in relay.by_sender.items():
+            with suppress(InvalidTag):
+                pairs[dealer] = self._cipher(dealer, self._me).decrypt(_NONCE, sealed, None)
+        return pairs
 
     def _step(self, name: str) -> None:
         if next(self._steps, None) != name:

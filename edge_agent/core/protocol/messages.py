@@ -8,6 +8,7 @@ from edge_agent.core.masking.exchange import (
     Complaint,
     Confirmation,
     Confirmations,
+    Proof,
     Relay,
     Release,
     Roster,
@@ -125,7 +126,7 @@ class Dismiss:
     pass
 
 
-Request = Terms | Roster | Relay | Survivors | Confirmations | Collect | NextSum | Dismiss
+Request = Terms | Roster | Proof | Relay | Survivors | Confirmations | Collect | NextSum | Dismiss
 Reply = Ready | Shares | Upload | Complaint | Confirmation | Release | Decline
 tag_union(Request)
 tag_union(Reply)
