@@ -11,7 +11,7 @@ from coordinator.compression.settings import CompressionSettings
 from edge_agent.core.compression.hadamard import BLOCK, Floats, padded_size
 from edge_agent.core.compression.layout import Codec
 from edge_agent.core.compression.projections import LowRank, Projection, Subsample, TopK, Whole
-from edge_agent.core.compression.single import Qsgd, Sparse
+from edge_agent.core.compression.single import Float32, Qsgd, Sparse
 from edge_agent.core.plan import Plan
 from edge_agent.core.randomness import SEED_BYTES, Entropy, random_signs
 
@@ -148,8 +148,15 @@ class OwnScale(Channel):
         return Qsgd(length, self.bits or 4)
 
 
+class Unchanged(Channel):
+    predicts = False
+
+    def codec(self, length: int, devices: int, bound: float | None, entropy: Entropy) -> Codec:
+        return Float32(length)
+
+
 def channels_for(
-    plan: Plan, settings: CompressionSettings, entropy: Entropy, *, samples: bool
+    plan: Plan, settings: CompressionSettings, entropy: Entropy, *, samples: bool, masked: bool = True
 ) -> list[Channel]:
     """Unless it `samples`, the default sends every value."""
     shapes = dict(enumerate(plan.shapes.values()))
@@ -166,7 +173,8 @@ def channels_for(
     rest = [index for index in sizes if index not in exact]
     narrow = {index for index in exact if settings.name == "none" and sizes[index] > SMALL_MODEL}
     channels: list[Channel] = [
-        (Precise if index in narrow else Exact)([index], sizes[index]) for index in exact
+        (Unchanged if not masked else Precise if index in narrow else Exact)([index], sizes[index])
+        for index in exact
     ]
     if not rest:
         return channels

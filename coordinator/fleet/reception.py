@@ -93,9 +93,9 @@ class Reception:
         if reason := self.door.reason_to_refuse(device, now):
             return Refused(hello.nonce, reason)
         key = AgreementKey(self._entropy(KEY_BYTES))
-        welcome, session = (
-            Welcome(hello.nonce, key.public, self._spread_at(now)),
-            Session(key, hello.nonce, role="coordinator", now=now),
+        welcome = Welcome(hello.nonce, key.public, self._spread_at(now))
+        session = Session(
+            key, hello.nonce, role="coordinator", now=now, skips_crypto=self._signatory.skips_crypto
         )
         self.offers[device] = Peer(
             device, certificate, frozenset(row.labels), welcome, session, CheckIn("", "")

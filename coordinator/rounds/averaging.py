@@ -37,9 +37,8 @@ def task_channels(task: Task, plan: Plan, entropy: Entropy) -> list[Channel]:
     samples = task.bears_sampling and (task.rounds >= FEWEST_ROUNDS or bool(task.compression.bytes_per_round))
     for slot in range(rule.slots):
         control = isinstance(rule, Corrected) and slot and task.compression.name != "none"
-        for channel in channels_for(
-            plan, _CONTROL if control else task.compression, entropy, samples=samples
-        ):
+        settings = _CONTROL if control else task.compression
+        for channel in channels_for(plan, settings, entropy, samples=samples, masked=task.privacy.masking):
             channel.tensors = tuple(slot * len(plan.shapes) + place for place in channel.tensors)
             channels.append(channel)
     return channels

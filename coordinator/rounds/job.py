@@ -137,10 +137,5 @@ class Job(ABC):
             noise=noise,
             key=self._entropy(SEED_BYTES) if publishes else b"",
         )
-        round_.publisher.offer(terms, parcels)
-        return Sums(
-            round_,
-            self._signatory.sign(terms),
-            self._signatory,
-            before_upload,
-        )
+        round_.publisher.offer(terms, parcels, skips_crypto=self._signatory.skips_crypto)
+        return Sums(round_, self._signatory.sign(terms), self._signatory, before_upload)

@@ -23,9 +23,11 @@ class Publisher:
         self._waiting: dict[Fetch, list[Peer]] = {}
         self._published: dict[Fetch, int] = {}
 
-    def offer(self, terms: Terms, parcels: list[Parcel]) -> None:
+    def offer(self, terms: Terms, parcels: list[Parcel], *, skips_crypto: bool) -> None:
         self._parcels = {parcel.blob.digest: parcel for parcel in parcels}
-        self._publications = {blob.digest: publication for blob, publication in terms.publications().items()}
+        self._publications = {
+            each.blob.digest: each for each in terms.publications(skips_crypto=skips_crypto).values()
+        }
 
     def has(self, digest: bytes) -> bool:
         return digest in self._parcels

@@ -14,12 +14,10 @@ from edge_agent.core.compression.exact import WideRange
 from edge_agent.core.compression.hadamard import BLOCK
 from edge_agent.core.compression.layout import Codec, Layout, Total
 from edge_agent.core.compression.projections import Whole
-from edge_agent.core.compression.single import Qsgd
+from edge_agent.core.compression.single import Float32, Qsgd
 from edge_agent.core.errors import BadSum
 from edge_agent.core.plan import Plan
 from edge_agent.core.segments import EXAMPLES, LOSS, update_segment, weights_segment
-
-FLOAT32_BITS = 24
 
 
 class SingleUpdates:
@@ -36,7 +34,7 @@ class SingleUpdates:
         for index, (name, shape) in enumerate(plan.shapes.items()):
             size = math.prod(shape)
             whole = exact or size < BLOCK or name in plan.statistics
-            codecs[update_segment(index)] = Qsgd(size, FLOAT32_BITS if whole else settings.bits or 8)
+            codecs[update_segment(index)] = Float32(size) if whole else Qsgd(size, settings.bits or 8)
         self.layout = Layout(codecs)
 
     def prepare(self) -> dict[str, Any]:

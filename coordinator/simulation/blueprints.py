@@ -1,6 +1,6 @@
 """How simulated devices are made and enrolled. Any process can make any device from its number."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -80,10 +80,12 @@ class Cast:
         workshop = replace(equipment.workshop, datasets=self.population.datasets(index, self.dataset))
         return replace(equipment, workshop=workshop, skips_crypto=self.skips_crypto)
 
-    def animate(self, index: int, equipment: Equipment, *, visit: int) -> SimulatedDevice:
+    def animate(
+        self, index: int, equipment: Equipment, on_work: Callable[[Processor], None], *, visit: int
+    ) -> SimulatedDevice:
         traits = self.traits(index)
         rides_free = "free_ride" in self.settings.faults and self.is_faulty(index)
-        processor = Processor(float("inf") if rides_free else traits.steps_per_second)
+        processor = Processor(float("inf") if rides_free else traits.steps_per_second, on_work)
         workshop = replace(equipment.workshop, runner=processor.run, stopwatch=processor)
         device = Device(replace(equipment, workshop=workshop), CheckIn(__version__, "simulated"))
         return SimulatedDevice(device, processor, traits, seeded(digest("chance", self.seed, index, visit)))

@@ -2,16 +2,20 @@
 
 import gc
 import sys
-from concurrent.futures import BrokenExecutor
+import threading
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from coordinator.simulation.blueprints import Cast
 from coordinator.simulation.cloakroom import Cloakroom
 from coordinator.simulation.simulated_device import SimulatedDevice
+from coordinator.simulation.virtual_time import Processor
 from edge_agent.device.equipment import Equipment
 from edge_agent.device.events import Event
 from edge_agent.device.workshop import Bench
@@ -40,22 +44,30 @@ class Outcome(NamedTuple):
     departures: list[str]
 
 
+class _BenchForEachThread(Bench, threading.local):
+    pass
+
+
 class Shard:
-    def __init__(self, cast: Cast) -> None:
+    def __init__(self, cast: Cast, threads: int) -> None:
         cast.population.require_reachable()
         self.steps = 0
         self._reported: set[str] = set()
-        self._cast, self._bench, self._cloakroom = cast, Bench(), Cloakroom()
+        self._cast, self._bench, self._cloakroom = cast, _BenchForEachThread(), Cloakroom()
         self._devices: dict[str, SimulatedDevice] = {}
         self._belongings: dict[str, tuple[int, Equipment]] = {}
         self._leaving: list[str] = []
         self._crowd = LocalCrowd(self._devices)
-        self._usual_thresholds = gc.get_threshold()
+        self._at_work: dict[str, Processor] = {}
+        self._cleanup = ExitStack()
+        self._map = self._cleanup.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map
+        self._cleanup.enter_context(threadpool_limits(1))  # Idle BLAS threads spin on the others' cores.
+        self._cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(GC_THRESHOLD)
         np.empty(HEAP_KEPT_BYTES, np.uint8)
 
     def close(self) -> None:
-        gc.set_threshold(*self._usual_thresholds)
+        self._cleanup.close()
         self._cloakroom.close()
         for _, equipment in self._belongings.values():
             equipment.ledger.close()
@@ -69,6 +81,11 @@ class Shard:
             self._crowd.wake(address)
         self._leaving += order.dismissals
         sent = self._crowd.step(order.packets, order.now)
+        while self._at_work:
+            list(self._map(Processor.work, self._at_work.values()))
+            while self._at_work:
+                self._crowd.wake(self._at_work.popitem()[0])
+            sent += self._crowd.step([], order.now)
         departures = [address for address in self._leaving if self._devices[address].gone]
         for address in departures:
             self._see_off(address)
@@ -79,7 +96,8 @@ class Shard:
         equipment = replace(self._cast.equip(index, self._bench, visit=visit), notify=notify)
         self._cloakroom.give_back(index, equipment)
         address = equipment.identity.id
-        self._devices[address] = self._cast.animate(index, equipment, visit=visit)
+        on_work = partial(self._at_work.__setitem__, address)
+        self._devices[address] = self._cast.animate(index, equipment, on_work, visit=visit)
         self._belongings[address] = (index, equipment)
         self._crowd.wake(address)
 
@@ -103,8 +121,8 @@ _hosted: dict[str, Shard] = {}
 """A worker's calls share nothing but their module. These functions are those calls."""
 
 
-def open_shard(name: str, cast: Cast) -> None:
-    _hosted[name] = Shard(cast)
+def open_shard(name: str, cast: Cast, threads: int) -> None:
+    _hosted[name] = Shard(cast, threads)
 
 
 def step_shard(name: str, steps_so_far: int, order: Order) -> Outcome:

@@ -20,6 +20,7 @@ from coordinator.simulation.local_fleet import device_folders, token_for
 from coordinator.simulation.population import Folders, Population
 from coordinator.simulation.rehearsal import Rehearsal
 from coordinator.simulation_settings import SimulationSettings
+from coordinator.store.sqlite import skip_syncs
 from coordinator.store.store import Store
 from coordinator.submission import Submission, TrainingSubmission, read_submission
 from coordinator.task import Task
@@ -59,8 +60,9 @@ def simulate(
         home = Home(Path(stack.enter_context(TemporaryDirectory(prefix="edgefed-"))))
         home.create(choose_broker(), entropy)
         store = stack.enter_context(Store(home.path))
+        skip_syncs(store.engine)
         cast = _cast(home, submission.task, population, entropy, skip_crypto=skip_crypto)
-        crowd = stack.enter_context(closing(ParallelCrowd(cast, pool)))
+        crowd = stack.enter_context(closing(ParallelCrowd(cast, pool, threads=_threads(pool, population))))
         rehearsal = Rehearsal(submission.for_fleet_of(population.devices), cast, crowd, home, store, entropy)
         task_id = rehearsal.task_id
         try:
@@ -105,6 +107,14 @@ def _pool(population: Folders | Population, workers: int | None, cluster: str | 
     require(workers is None or workers >= 1, f"`workers` must be at least 1, not {workers}.")
     processes = workers or (cores() if isinstance(population, Folders) else 1)
     return LocalPool(min(processes, population.devices))
+
+
+def _threads(pool: Pool, population: Folders | Population) -> int:
+    """With a second, a process that is dealt more of a cohort borrows the core of one that has finished.
+
+    A cluster's cores aren't ours to borrow, and a population's function may not be safe on threads.
+    """
+    return 2 if isinstance(pool, LocalPool) and pool.workers[1:] and isinstance(population, Folders) else 1
 
 
 def _cast(

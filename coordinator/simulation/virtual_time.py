@@ -10,13 +10,13 @@ from edge_agent.device.workshop import Stopwatch, run_at_once, settle
 
 
 class Processor(Stopwatch):
-    """A workshop's stopwatch and runner. Work is done at once, and its result held until it is due."""
+    """A workshop's stopwatch and runner. A result is held until it is due."""
 
-    def __init__(self, steps_per_second: float) -> None:
+    def __init__(self, steps_per_second: float, on_work: Callable[["Processor"], None]) -> None:
+        """`on_work` must see to it that `work` is called, on any thread, before the clock moves."""
         self.deadline = math.inf
         self.jobs_done = 0
-        self._speed, self._steps, self._now = steps_per_second, 0, 0.0
-        self._held: tuple[Future[Any], Future[Any]] | None = None
+        self._speed, self._on_work, self._steps, self._now = steps_per_second, on_work, 0, 0.0
 
     def start(self) -> None:
         self._steps = 0
@@ -26,19 +26,21 @@ class Processor(Stopwatch):
         return self._steps / self._speed
 
     def run(self, work: Callable[[], Any]) -> Future[Any]:
+        self._work, self._result = work, Future[Any]()
+        self._on_work(self)
+        return self._result
+
+    def work(self) -> None:
         self.start()
-        result: Future[Any] = Future()
-        self._held = (run_at_once(work), result)
+        self._outcome = run_at_once(self._work)
         self.deadline = self._now + self._steps / self._speed
-        self.advance(self._now)
-        return result
 
     def advance(self, now: float) -> None:
         self._now = now
-        if self._held and now >= self.deadline:
-            (outcome, result), self._held, self.deadline = self._held, None, math.inf
-            settle(outcome.result, result)
-            self.jobs_done += 1
+        if now >= self.deadline:
+            settle(self._outcome.result, self._result)
+            self.jobs_done, self.deadline = self.jobs_done + 1, math.inf
+            del self._work, self._outcome, self._result  # They hold a whole update.
 
 
 class Link:

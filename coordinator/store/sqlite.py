@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect
 
 from coordinator.home import Home
 from coordinator.store.database import PATIENCE_SECONDS, Database
@@ -19,6 +19,11 @@ _SETTINGS = """
 PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
 PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = FAST
 """
+
+
+def skip_syncs(engine: Engine) -> None:
+    """For a store that needn't outlive a power cut."""
+    event.listen(engine, "checkout", lambda connection, *_: connection.execute("PRAGMA synchronous = OFF"))
 
 
 class Sqlite(Database):

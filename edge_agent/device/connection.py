@@ -30,7 +30,7 @@ class Connection:
     def __init__(
         self, identity: SigningKey, trust: Trust, entropy: Entropy, *, skips_crypto: bool = False
     ) -> None:
-        """`skips_crypto` is for simulated devices: their greetings go unsigned, either way."""
+        """`skips_crypto` is for simulated devices: their greetings go unsigned and their frames unsealed."""
         self._signs = not skips_crypto
         self.session: Session | None = None
         self.refusal: str | None = None
@@ -102,8 +102,10 @@ class Connection:
             case Welcome(answers=self._key.public) if not self.session:
                 if self._signs:
                     packet.verify(*signer)
-                self.session, self.refusal = Session(self._key, packet.key, role="device", now=now), None
-                self.spread = max(packet.spread, 1)
+                self.session = Session(
+                    self._key, packet.key, role="device", now=now, skips_crypto=not self._signs
+                )
+                self.refusal, self.spread = None, max(packet.spread, 1)
             case Refused(answers=self._key.public):
                 packet.verify(*signer)
                 self.reset(now + jittered(LAST_RETRY, self._entropy))

@@ -11,7 +11,7 @@ class Fetcher:
     def __init__(self, terms: Terms, session: Session, downloads: Mapping[Blob, Download]) -> None:
         self.downloads = downloads
         self._session = session
-        publications = terms.publications()
+        publications = terms.publications(skips_crypto=session.skips_crypto)
         self._publications = [publications[blob] for blob in self._incomplete() if blob in publications]
         self._asked: dict[Blob, Fetch] = {}
 

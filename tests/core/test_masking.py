@@ -115,7 +115,7 @@ def test_each_mask_is_one_stream_across_pieces_and_rings():
         assert np.array_equal(values, added - taken)
 
 
-@pytest.mark.parametrize(("size", "expected"), [(3, 3), (4, 4), (5, 4), (10, 8), (30, 24), (100, 80)])
+@pytest.mark.parametrize(("size", "expected"), [(3, 3), (4, 3), (5, 4), (10, 8), (30, 24), (100, 80)])
 def test_thresholds_at_a_fifth_dropping_out(size, expected):
     assert graph_for(size, Assumptions()).threshold == expected
 

@@ -1,6 +1,5 @@
 """The tasks that the simulation runs, each set up once and put back as it was for every seed."""
 
-import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -32,7 +31,7 @@ class Scenario:
 
 SCENARIOS = [
     Scenario("training", 6, tables={"privacy": {"dropout": 0.34}}),
-    Scenario("training with none to spare", 4),
+    Scenario("training with none to spare", 4, tables={"privacy": {"dropout": 0}}),
     Scenario(
         "noised training", 6, {"devices_per_round": 5}, {"privacy": {"epsilon": 8, "participations": 3}}
     ),
@@ -58,19 +57,13 @@ class Stage:
             task = self.problem.task(tables=scenario.tables | {"compression": {"name": "none"}}, **keys)
             self.fleet = MemoryFleet(folder / "home", self.problem.devices, task)
         self.store, self.task_id = self.fleet.store, self.fleet.task_id
-        self._files, self._saved_files = folder / "home" / "tasks", folder / "saved"
-        self._files.mkdir(exist_ok=True)
-        shutil.copytree(self._files, self._saved_files)
         self._saved = sqlite3.connect(":memory:")
         with closing(self.store.engine.raw_connection()) as connection:
-            connection.execute("PRAGMA synchronous = OFF")  # Processes crash here, and the machine doesn't.
             connection.backup(self._saved)
 
     def reset(self):
         with closing(self.store.engine.raw_connection()) as connection:
             self._saved.backup(connection.dbapi_connection)
-        shutil.rmtree(self._files)
-        shutil.copytree(self._saved_files, self._files)
 
     def close(self):
         self._saved.close()

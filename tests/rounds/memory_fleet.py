@@ -6,6 +6,7 @@ from coordinator.home import Home
 from coordinator.home.addresses import choose_broker
 from coordinator.service import Coordinator
 from coordinator.simulation.simulate import enrol_simulated
+from coordinator.store.sqlite import skip_syncs
 from coordinator.store.store import Store
 from coordinator.submission import read_submission
 from edge_agent.core.protocol.messages import CheckIn
@@ -22,6 +23,7 @@ class MemoryFleet:
         self.entropy, self.home = seeded(bytes(32)), Home(path)
         self.home.create(choose_broker(), self.entropy)
         self.store = Store(path)
+        skip_syncs(self.store.engine)  # Processes crash here, and the machine doesn't.
         submission = read_submission(task_file)
         self.blueprints = enrol_simulated(self.home, self.store, submission.task, folders, self.entropy)
         bench = Bench()

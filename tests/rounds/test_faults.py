@@ -26,9 +26,9 @@ def test_two_of_ten_may_die_at_any_step(tmp_path, fleet_for, kind, sum_number):
 
 
 @pytest.mark.parametrize("kind", [Shares, Upload, Confirmation, Release])
-def test_four_devices_lose_one_and_train_again_only_if_shares_were_released(tmp_path, fleet_for, kind):
+def test_a_sum_with_none_to_spare_is_trained_again_only_if_shares_were_released(tmp_path, fleet_for, kind):
     problem = Regression(tmp_path, [3, 4, 5, 6, 7])
-    fleet = fleet_for(problem, problem.task(rounds=2))
+    fleet = fleet_for(problem, problem.task(rounds=2, tables={"privacy": {"dropout": 0}}))
     fleet.kill(4)
     die_at(fleet, 3, kind, 1)
     problem.assert_matches(fleet.run().weights, [range(3)] * 2)

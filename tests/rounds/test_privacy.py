@@ -151,7 +151,7 @@ def test_a_device_that_is_only_unplugged_doesnt_count_towards_the_end(tmp_path, 
 
 def test_a_charge_is_written_before_the_upload_and_never_refunded(tmp_path, fleet_for):
     problem = Regression(tmp_path, [5] * 4)
-    fleet, charged = fleet_for(problem, noised(problem, rounds=2, epsilon=3)), []
+    fleet, charged = fleet_for(problem, noised(problem, rounds=2, epsilon=3, dropout=0)), []
     fleet.before_reply(0, Upload, lambda _: charged.append(fleet.history(0)[-1].rho) or fleet.kill(0))
     task = fleet.run().task
     assert charged == [pytest.approx(rho_for(3, DELTA) / 2)]

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from edge_agent.core.compression.exact import Counts, FixedPoint, Reals, WideRange
 from edge_agent.core.compression.rotated import Rotated
-from edge_agent.core.compression.single import Qsgd, Sparse
+from edge_agent.core.compression.single import Float32, Qsgd, Sparse
 from edge_agent.core.errors import BadMessage
 from edge_agent.core.masking.ring import Integers, Ring, RunningSum, Vector, unpack_vector
 from edge_agent.core.randomness import Entropy
 from edge_agent.core.records import tag_union
 
-Codec = Counts | FixedPoint | WideRange | Rotated | Sparse | Qsgd
+Codec = Counts | FixedPoint | WideRange | Rotated | Float32 | Sparse | Qsgd
 tag_union(Codec)
 
 Segments = Mapping[str, NDArray[Any]]
@@ -94,7 +94,7 @@ class PlainSum(RunningSum):
         super().__init__(layout.rings)
         self._layout = layout
         self._singles = {
-            name: codec for name, codec in layout.codecs.items() if isinstance(codec, Sparse | Qsgd)
+            name: codec for name, codec in layout.codecs.items() if isinstance(codec, Float32 | Sparse | Qsgd)
         }
         self.decoded: dict[str, Reals] = {name: np.zeros(codec.size) for name, codec in self._singles.items()}
 

@@ -15,6 +15,23 @@ BUCKET = 512
 
 
 @dataclass(frozen=True)
+class Float32:
+    """Every value as it is."""
+
+    size: int
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [Ring(32, self.size)]
+
+    def encode(self, values: Reals, entropy: Entropy) -> list[Integers]:
+        return [values.astype(np.float32, copy=False).view(np.uint32)]
+
+    def decode(self, upload: list[Integers], devices: int) -> Reals:
+        return upload[0].view(np.float32)
+
+
+@dataclass(frozen=True)
 class Sparse:
     """The places and float32 values of the `count` largest."""
 

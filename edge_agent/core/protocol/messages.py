@@ -85,9 +85,9 @@ class Terms(Signed):
         """Central noise is only the coordinator's word, so a device protects itself as if there were none."""
         return self.noise is not None and not self.noise.central
 
-    def publications(self) -> dict[Blob, Publication]:
+    def publications(self, *, skips_crypto: bool) -> dict[Blob, Publication]:
         return {
-            blob: Publication(blob, key=self.key, task=self.task, slot=slot)
+            blob: Publication(blob, key=self.key, task=self.task, slot=slot, skips_crypto=skips_crypto)
             for slot, blob in enumerate(self.work.blobs)
             if self.key and blob.size * self.max_devices >= WORTH_SHARING_BYTES
         }

@@ -7,10 +7,10 @@ read it. Nothing is acknowledged: whoever misses a chunk fetches it through its 
 from struct import Struct
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_agent.core.protocol.blobs import PIECE_BYTES, Blob, Piece
 from edge_agent.core.protocol.chunks import CHUNK_BYTES
+from edge_agent.core.protocol.sealing import cipher_for
 from edge_agent.core.protocol.topics import EVERYONE
 from edge_agent.core.randomness import derive_key, digest
 
@@ -23,10 +23,10 @@ _HEADER = Struct("<c4sQ")
 
 
 class Publication:
-    def __init__(self, blob: Blob, *, key: bytes, task: str, slot: int) -> None:
+    def __init__(self, blob: Blob, *, key: bytes, task: str, slot: int, skips_crypto: bool) -> None:
         self.blob = blob
         self.address = f"{EVERYONE}/{digest(task)[:6].hex()}/{slot}"
-        self._cipher = ChaCha20Poly1305(derive_key(key, "publication", blob.digest))
+        self._cipher = cipher_for(derive_key(key, "publication", blob.digest), skips_crypto=skips_crypto)
 
     def packets(self, piece: Piece) -> list[bytes]:
         packets = []
@@ -42,7 +42,7 @@ class Publication:
         if len(packet) <= _HEADER.size or packet[1:5] != self.blob.digest[:4]:
             return None
         try:
-            data = self._cipher.decrypt(packet[1 : _HEADER.size], packet[_HEADER.size :], None)
+            data = self._cipher.decrypt(packet[1 : _HEADER.size], memoryview(packet)[_HEADER.size :], None)
         except InvalidTag:
             return None
         *_, offset = _HEADER.unpack_from(packet)

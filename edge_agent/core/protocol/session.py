@@ -9,7 +9,6 @@ from struct import Struct
 from typing import Literal
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_agent.core.errors import BadMessage
 from edge_agent.core.identity.keys import AgreementKey
@@ -17,6 +16,7 @@ from edge_agent.core.protocol.allowance import Allowance
 from edge_agent.core.protocol.blobs import MAX_BLOB_BYTES, Piece
 from edge_agent.core.protocol.chunks import CHUNK_BYTES, ChunkStream
 from edge_agent.core.protocol.messages import Message
+from edge_agent.core.protocol.sealing import cipher_for
 from edge_agent.core.randomness import derive_key, digest
 from edge_agent.core.records import MAX_ITEMS, pack, unpack
 
@@ -42,15 +42,24 @@ def session_id(packet: bytes) -> bytes | None:
 
 class Session:
     def __init__(
-        self, own: AgreementKey, peer: bytes, *, role: Literal["device", "coordinator"], now: float
+        self,
+        own: AgreementKey,
+        peer: bytes,
+        *,
+        role: Literal["device", "coordinator"],
+        now: float,
+        skips_crypto: bool = False,
     ) -> None:
+        self.skips_crypto = skips_crypto
         self.id = digest(*sorted((own.public, peer)))[:8]
         self._from_device = role == "coordinator"
         self.stream = ChunkStream(now, limit=MAX_REPLY_BYTES if self._from_device else MAX_BLOB_BYTES)
         self._allowance = Allowance(now)
         self.bytes_sent = self.bytes_received = 0
         secret = own.agree(peer)
-        up, down = (ChaCha20Poly1305(derive_key(secret, way, self.id)) for way in ("up", "down"))
+        up, down = (
+            cipher_for(derive_key(secret, way, self.id), skips_crypto=skips_crypto) for way in ("up", "down")
+        )
         self._sealer, self._opener = (up, down) if role == "device" else (down, up)
 
     def send(self, message: Message) -> None:
