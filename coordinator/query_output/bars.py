@@ -11,10 +11,11 @@ def render_bars(result: Result) -> str:
     """Plain text, to be printed with no markup."""
     figures = result["figures"]
     low, high = span([figure for figure in figures if not figure["aside"]])
-    width = max((cell_len(label(figure)) for figure in figures), default=0)
+    labels = list(map(label, figures))
+    width = max(map(cell_len, labels), default=0)
     lines = [
-        f"  {set_cell_size(label(figure), width)}  {_bar(figure, low, high):<{_WIDTH}}  {amount(figure)}"
-        for figure in figures
+        f"  {set_cell_size(text, width)}  {_bar(figure, low, high):<{_WIDTH}}  {amount(figure)}"
+        for text, figure in zip(labels, figures, strict=True)
     ]
     return "\n".join([visible(result["counted"]), *(lines or ["  Nothing was found."]), *captions(result)])
 

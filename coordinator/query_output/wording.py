@@ -28,6 +28,8 @@ _CURES: dict[str, str] = {
 
 def visible(text: str) -> str:
     """Spells out what a terminal would obey, XML would refuse, or would reverse the text around it."""
+    if text.isprintable():
+        return text
     return "".join(ascii(character)[1:-1] if _is_hidden(character) else character for character in text)
 
 

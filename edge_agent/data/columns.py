@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +58,7 @@ class NumberColumn(Column):
         values = self._read_plain(cells, text, used)
         if values is None and used:
             self._learn_mark(block, cells, used)
+            values = self._read_plain(cells, text, used)
         return super().read(block) if values is None else values
 
     def _read_plain(self, cells: list[str], text: str, used: set[str]) -> NDArray[np.float64] | None:
@@ -112,13 +114,18 @@ class Classes:
     def are_numbers(self) -> bool:
         return all(str(name).removeprefix("-").isdigit() for name in self._names)
 
-    def index(self, label: str) -> float:
+    def find(self, label: str) -> float | None:
+        """NaN for a missing label, and None for one that isn't listed."""
         text = fold(label)
-        index = self._by_text.get(text, self._by_number.get(_plain_number(text)))
-        if index is not None:
-            return index
+        if text in self._by_text:
+            return self._by_text[text]
         if text in MISSING_WORDS:
             return math.nan
+        return self._by_number.get(_plain_number(text)) if self._by_number else None
+
+    def index(self, label: str) -> float:
+        if (index := self.find(label)) is not None:
+            return index
         listed = ", ".join(map(str, self._names[:20]))
         problem = f"{label!r:.40} is not among the task's classes ({listed}). Correct it, or add the class."
         raise SitOut(Reason.BAD_LABELS, problem)
@@ -127,10 +134,10 @@ class Classes:
 class ClassColumn(Column):
     def __init__(self, table: Table, name: str, classes: Sequence[ClassName]) -> None:
         super().__init__(table, name)
-        self._classes = Classes(classes)
+        self._index = lru_cache(1 << 14)(Classes(classes).index)
 
     def convert(self, cell: str) -> float:
-        return self._classes.index(cell)
+        return self._index(cell)
 
 
 def _plain_number(text: str) -> float | None:

@@ -17,7 +17,7 @@ from edge_agent.core.queries.filters import epoch_seconds
 from edge_agent.core.queries.query import DateOrder
 from edge_agent.core.queries.rows import OTHER
 from edge_agent.data.clocks import without_clocks
-from edge_agent.data.columns import ClassColumn, Column, NumberColumn
+from edge_agent.data.columns import Classes, Column, NumberColumn
 from edge_agent.data.dates import MILLISECONDS_FROM, has_short_year, is_recent, time_readings
 from edge_agent.data.numbers import MISSING_WORDS, is_number
 from edge_agent.data.table import Block, Table
@@ -35,18 +35,18 @@ class LenientNumberColumn(NumberColumn):
         return math.nan
 
 
-class CategoryColumn(ClassColumn):
+class CategoryColumn(Column):
     def __init__(self, table: Table, name: str, categories: Sequence[ClassName]) -> None:
-        super().__init__(table, name, categories)
-        self._has_categories = bool(categories)
+        super().__init__(table, name)
+        self._find = lru_cache(1 << 14)(Classes(categories).find) if categories else _nan_if_missing
 
     def convert(self, cell: str) -> float:
-        if not self._has_categories:
-            return math.nan if cell.strip().lower() in MISSING_WORDS else OTHER
-        try:
-            return super().convert(cell)
-        except SitOut:
-            return OTHER
+        place = self._find(cell)
+        return OTHER if place is None else place
+
+
+def _nan_if_missing(cell: str) -> float | None:
+    return math.nan if cell.strip().lower() in MISSING_WORDS else None
 
 
 class TextColumn:

@@ -57,11 +57,6 @@ def _read(
 
 
 def _reader(table: Table, column: Column, question: Question) -> table_columns.Column | TextColumn:
-    try:
-        table.position(column.name)
-    except ValueError:
-        problem = f"{table.path} has no header that names {column.name!r}, nor is it among `columns`. Add it."
-        raise SitOut(Reason.MISSING_COLUMN, problem) from None
     match column.form:
         case "number":
             return LenientNumberColumn(table, column.name)

@@ -75,14 +75,21 @@ class Table:
         self._encoding, start = _read_start(path)
         self.layout = find_layout(start, source=str(path), wanted=wanted, columns=columns, discreet=discreet)
         self._folded_names = [fold(name) for name in self.layout.names]
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self._folded_names):
+            self._places.setdefault(name, []).append(place)
         first = self.layout.names[:1]
         self._suspects = {"", *self._totals, *first, *(f"\ufeff{name}" for name in first)}
         """A row that starts with one of these may hold no data."""
 
     def position(self, name: str) -> int:
-        if self._folded_names.count(fold(name)) > 1:
+        places = self._places.get(fold(name), [])
+        if len(places) > 1:
             raise self._unreadable(self.layout.lines_above, f"two columns are named {name!r}. Rename one.")
-        return self._folded_names.index(fold(name))
+        if not places:
+            problem = f"{self.path} has no header that names {name!r}, nor is it among `columns`. Add it."
+            raise SitOut(Reason.MISSING_COLUMN, problem)
+        return places[0]
 
     def place(self, line: int, position: int) -> str:
         return f"{self.path}, line {line}, column {self.layout.names[position]!r}"

@@ -57,4 +57,6 @@ def log_to_terminal(*, as_json: bool = False) -> None:
 
 def printable(text: str) -> str:
     """Text from another machine, with nothing that a terminal would act on."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else "\ufffd" for character in text)

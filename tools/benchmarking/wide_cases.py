@@ -62,12 +62,12 @@ def program(module: str, *words: str, **environment: Path) -> Action:
 
 
 def page(path: str, home: Home) -> Action:
-    def fetch(path: str) -> None:
+    def fetch() -> None:
         with urllib.request.urlopen(made.dashboard(home) + path) as response:
             response.read()
 
-    fetch("static/icon.svg")  # It waits for the process to start.
-    return partial(fetch, path)
+    fetch()  # It waits for the process to start, and to load what this page needs.
+    return fetch
 
 
 def simulation(tables: dict[str, object], data: Path, **options: bool) -> Action:
@@ -81,7 +81,9 @@ def trained(parameters: int = 10_000, *, blocks: int = 0, fleet: int = 9, **tabl
 
 
 def one_round(cohort: int, **tables: dict) -> Action:
-    return trained(fleet=cohort, training={"rounds": 1, "devices_per_round": cohort}, **tables)
+    return trained(
+        fleet=cohort, data={"holdout": 0}, training={"rounds": 1, "devices_per_round": cohort}, **tables
+    )
 
 
 def asked(dataset: Path, kind: str, column: str | None = None, *, fleet: int = 3, **keys: object) -> Action:
@@ -147,6 +149,8 @@ def rounds() -> Iterator[Family]:
     for family, tasks in families.items():
         cases = {name: partial(trained, **tables) for name, tables in tasks.items()}
         yield Family(family, 60_000, "parameters", LINEAR, cases)
+    sampling = {"auto, for long enough to sample": partial(trained, training={"rounds": 10})}
+    yield Family("codec", 60_000, "parameters", LINEAR, sampling)
     # Up to 128 devices, each masks with every other. Krum compares every pair of updates.
     paired = {"fedavg": {}, "noise": noises["distributed"], "krum": strategies["krum"]}
     apart = {name: strategies[name] for name in ("median", "median_of_means", "fedbuff")}

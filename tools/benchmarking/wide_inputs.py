@@ -1,8 +1,9 @@
 """Made-up inputs of any size for bench_wide.py. Each is made once, in the current folder."""
 
+import io
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -117,7 +118,8 @@ def training(model: Path, **tables: dict) -> dict[str, object]:
 
 
 def submission(tables: dict[str, object]) -> Submission:
-    return submission_from(tables, Path(), source="The benchmark's task")
+    with redirect_stderr(io.StringIO()):  # The compiler has a note on BatchNorm.
+        return submission_from(tables, Path(), source="The benchmark's task")
 
 
 @cache

@@ -111,7 +111,11 @@ class TopK(Whole):
 
 
 def largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
-    return np.argpartition(np.abs(values), -count)[-count:]
+    """The places of the `count` largest. Zeros are set apart, since so many ties slow numpy tenfold."""
+    places = np.flatnonzero(values != 0)
+    if len(places) <= count:
+        return np.concatenate([places, np.flatnonzero(values == 0)[: count - len(places)]])
+    return places[np.argpartition(np.abs(values[places]), -count)[-count:]]
 
 
 Projection = Whole | Subsample | LowRank | TopK

@@ -1,6 +1,7 @@
 """Figures with their 95% intervals."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -59,6 +60,7 @@ def exactly(label: str, value: float | None) -> Figure:
     return Figure(label, value, value, value)
 
 
+@lru_cache(maxsize=16)
 def noise_ceiling(deviation: float, cells: int) -> float:
     """Noise passes this in any of so many empty cells only one time in twenty."""
     return deviation * NormalDist().inv_cdf(1 - 0.05 / cells)
