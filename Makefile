@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Where Debian's dataset-fashion-mnist puts it.
+FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: demo test lint checks
+.PHONY: demo test lint checks bench
 
 demo: $(VENV)/installed-coordinator
 	$(BIN)/edgefed demo
@@ -15,6 +17,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python tools/bench.py $(FASHION)
 
 checks: check-aarch64 check-versions check-install
 

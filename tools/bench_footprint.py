@@ -8,6 +8,7 @@ the 2NN on 600 images. Flower's client is `start_client` over plain gRPC, not a 
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,9 +17,10 @@ from tempfile import TemporaryDirectory
 import click
 from benchmarking.examples import FOLDER, ROOT, deal_mnist, example
 from benchmarking.fleet import wait_for_agents, wait_for_round
-from benchmarking.flower import FlowerFleet, flower_option
+from benchmarking.flower import FlowerFleet
 from benchmarking.install import disk_use, install_device
 from benchmarking.meters import Traffic, cpu_seconds, resident_mib, tcp_traffic
+from benchmarking.peers import peers_option, python_of
 from benchmarking.tables import show_table
 from benchmarking.tls_fleet import tls_fleet
 
@@ -77,8 +79,8 @@ def edgefed_devices(folder: Path, submission: Submission, data: list[Path]) -> I
 
 
 @contextmanager
-def flower_device(python: Path, folder: Path, submission: Submission, data: Path) -> Iterator[Contender]:
-    with FlowerFleet(python, folder) as fleet:
+def flower_device(folder: Path, submission: Submission, data: Path) -> Iterator[Contender]:
+    with FlowerFleet(folder) as fleet:
 
         def train() -> None:
             fleet.begin()
@@ -114,56 +116,61 @@ def after_training(processes: list[int], seconds: int) -> list[list[float]]:
     return [[*figures, resident_mib(process)] for process, figures in at_once.items()]
 
 
-def show_running(contenders: list[Contender], seconds: int) -> None:
-    devices = {name: process for some, _ in contenders for name, process in some.items()}
-    idle = while_idle(list(devices.values()), seconds)
-    for _, train in contenders:
-        train()
-    trained = after_training(list(devices.values()), seconds)
-    columns = [first + second for first, second in zip(idle, trained, strict=True)]
-    show_table(
-        f"Idle for {seconds} s before and after {ROUNDS} rounds. Traffic counts both ways.",
-        ["", "Target", *devices],
-        (
-            [label, target, *(f"{value:,.{3 if value < 1 else 1}f}" for value in values)]
-            for (label, target), *values in zip(TARGETS.items(), *columns, strict=True)
-        ),
-    )
+def running(mnist: Path, *, idle_seconds: int, peers: bool = True) -> dict[str, dict[str, float]]:
+    """Each device's figures, under the labels of TARGETS."""
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        data = deal_mnist(mnist, Path(scratch, "mnist"), devices=3)
+        submission = example("mnist_2nn", rounds=ROUNDS, devices_per_round=len(data))
+        contenders = [stack.enter_context(edgefed_devices(Path(scratch), submission, data))]
+        if peers:
+            contenders.append(stack.enter_context(flower_device(Path(scratch), submission, data[0])))
+        devices = {name: process for some, _ in contenders for name, process in some.items()}
+        idle = while_idle(list(devices.values()), idle_seconds)
+        for _, train in contenders:
+            train()
+        trained = after_training(list(devices.values()), idle_seconds)
+    return {
+        name: dict(zip(TARGETS, before + after, strict=True))
+        for name, before, after in zip(devices, idle, trained, strict=True)
+    }
 
 
-def show_installs(folder: Path, flower: Path | None) -> None:
-    pythons = {"edgefed[train], fresh": install_device(folder)} | (
-        {"Flower, as given": flower} if flower else {}
-    )
-    rows = []
-    for name, python in pythons.items():
-        sizes = disk_use(python)
-        largest = ", ".join(f"{entry} {size / MIB:.0f}" for entry, size in sizes.most_common(5))
-        rows.append([name, f"{sizes.total() / MIB:,.1f}", largest])
+def installs(*, peers: bool = True) -> dict[str, Counter[str]]:
+    with TemporaryDirectory() as scratch:
+        ours = {"edgefed[train]": disk_use(install_device(Path(scratch)))}
+    return ours | ({"Flower with torch and Ray": disk_use(python_of("flower"))} if peers else {})
+
+
+def show_installs(sizes: dict[str, Counter[str]]) -> None:
+    def row(name: str) -> list[str]:
+        largest = ", ".join(f"{entry} {size / MIB:.0f}" for entry, size in sizes[name].most_common(5))
+        return [name, f"{sizes[name].total() / MIB:,.1f}", largest]
+
     show_table(
         "Disk blocks of site-packages with its bytecode, less pip and setuptools. Python isn't counted. "
         f"The target is {INSTALL_TARGET_MIB} MiB.",
         ["Install", "MiB", "Largest parts"],
-        rows,
+        map(row, sizes),
     )
 
 
 @click.command(help=__doc__)
 @click.argument("mnist", type=FOLDER)
-@flower_option
+@peers_option
 @click.option("--idle-seconds", type=click.IntRange(1), default=300, show_default=True)
 @click.option("--install/--no-install", default=True, help="Whether to measure a fresh install too.")
-def main(mnist: Path, flower: Path | None, idle_seconds: int, install: bool) -> None:
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        folder = Path(scratch)
-        if install:
-            show_installs(folder / "venv", flower)
-        data = deal_mnist(mnist, folder / "mnist", devices=3)
-        submission = example("mnist_2nn", rounds=ROUNDS, devices_per_round=len(data))
-        contenders = [stack.enter_context(edgefed_devices(folder, submission, data))]
-        if flower:
-            contenders.append(stack.enter_context(flower_device(flower, folder, submission, data[0])))
-        show_running(contenders, idle_seconds)
+def main(mnist: Path, peers: bool, idle_seconds: int, install: bool) -> None:
+    if install:
+        show_installs(installs(peers=peers))
+    devices = running(mnist, idle_seconds=idle_seconds, peers=peers)
+    show_table(
+        f"Idle for {idle_seconds} s before and after {ROUNDS} rounds. Traffic counts both ways.",
+        ["", "Target", *devices],
+        (
+            [label, target, *(f"{each[label]:,.{3 if each[label] < 1 else 1}f}" for each in devices.values())]
+            for label, target in TARGETS.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

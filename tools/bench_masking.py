@@ -4,13 +4,14 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, Self
 
 import click
 import numpy as np
 from benchmarking.examples import ROOT, run
-from benchmarking.flower import ENVIRONMENT, flower_option
+from benchmarking.flower import ENVIRONMENT
+from benchmarking.peers import peers_option, python_of
 from benchmarking.tables import show_table
 
 from coordinator.compression.channels import Sampled
@@ -46,7 +47,7 @@ class MaskedSum:
         self.layout = Layout({"update": channel.codec(channel.count, DEVICES, bound, os.urandom)})
         self._enrol()
 
-    def run(self) -> None:
+    def run(self) -> Self:
         aggregator, members, timed = self._aggregator, self._members, self._timed
         for index, (device, member) in enumerate(members.items()):
             if index < STRANGERS:
@@ -64,6 +65,10 @@ class MaskedSum:
         expected = self._projection.lift(self._projection.apply(self._update), VALUES)
         if np.linalg.norm(mean - expected) > 0.2 * np.linalg.norm(expected):
             raise click.ClickException("The sum came out wrong.")
+        spent = [1000 * self.seconds[device] for device in self.survivors]
+        self.device_milliseconds = median(spent[STRANGERS:])
+        self.stranger_milliseconds = median(spent[:STRANGERS])
+        return self
 
     def _enrol(self) -> None:
         authority, coordinator, inviter, *keys = (
@@ -106,29 +111,28 @@ class MaskedSum:
 
 
 def edgefed_row(fraction: float) -> list[str]:
-    masked = MaskedSum(fraction)
-    masked.run()
-    devices = [1000 * masked.seconds[device] for device in masked.survivors]
+    masked = MaskedSum(fraction).run()
     return [
         f"edgefed, {fraction:.0%} of the values in {masked.layout.rings[0].bits} bits",
         str(DEVICES - 1),
-        f"{np.median(devices[STRANGERS:]):.0f}",
-        f"{np.median(devices[:STRANGERS]):.0f}",
+        f"{masked.device_milliseconds:.0f}",
+        f"{masked.stranger_milliseconds:.0f}",
         f"{masked.seconds['coordinator']:.2f}",
     ]
 
 
-def flower_row(python: Path, shares: int, threshold: int) -> list[str]:
+def flower_milliseconds(shares: int, threshold: int) -> float:
     os.environ.update(ENVIRONMENT)
-    seconds = float(run(python, "-P", ROOT / "tools" / "bench_masking_peer.py", VALUES, shares, threshold))
-    return ["Flower", str(shares - 1), f"{1000 * seconds:.0f}", "", ""]
+    script = ROOT / "tools" / "bench_masking_peer.py"
+    return 1000 * float(run(python_of("flower"), "-P", script, VALUES, shares, threshold))
 
 
 @click.command(help=__doc__)
-@flower_option
-def main(flower: Path | None) -> None:
+@peers_option
+def main(peers: bool) -> None:
     rows = [edgefed_row(fraction) for fraction in (1, SMALLEST_FRACTION)]
-    rows += [flower_row(flower, *graph) for graph in FLOWER_GRAPHS if flower]
+    for shares, threshold in FLOWER_GRAPHS if peers else ():
+        rows.append(["Flower", str(shares - 1), f"{flower_milliseconds(shares, threshold):.0f}", "", ""])
     header = ["What", "Neighbours", "A device, ms", "Among strangers, ms", "Unmasking and decoding, s"]
     show_table("One masked sum, in CPU time.", header, rows)
 

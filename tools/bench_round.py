@@ -6,8 +6,8 @@ Neither side uses TLS, though edgefed still seals its own messages.
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,9 @@ import click
 import psutil
 from benchmarking.examples import FOLDER, ROOT, deal_mnist, example, mnist_accuracy
 from benchmarking.fleet import enrolled_fleet, wait_for_agents, wait_for_round
-from benchmarking.flower import FlowerFleet, flower_option
+from benchmarking.flower import FlowerFleet
 from benchmarking.meters import Traffic, cpu_seconds, event_loop_threads, tcp_traffic, thread_cpu_seconds
+from benchmarking.peers import peers_option
 from benchmarking.tables import show_table
 
 from coordinator.compiler import with_weights
@@ -30,17 +31,19 @@ from tests.mosquitto import PROGRAM, mosquitto
 
 DEVICES = 10
 FLOWER = "Flower"
+BROKERS, ROUNDS, WARM_UP = ("mosquitto", "embedded"), 40, 15
 
 # CPU seconds so far, by role.
 Usage = dict[str, float]
+# CPU time is read after these rounds: the first, the last of the warm-up, and the last.
+Marks = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class Setup:
     submission: Submission
     devices: list[Path]
-    marks: tuple[int, int, int]
-    """CPU time is read after these rounds: the first, the last of the warm-up, and the last."""
+    marks: Marks
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class Run:
     model: bytes
 
 
-def run_flower(setup: Setup, folder: Path, *, python: Path) -> Run:
-    with FlowerFleet(python, folder) as fleet:
+def run_flower(setup: Setup, folder: Path) -> Run:
+    with FlowerFleet(folder) as fleet:
         fleet.serve(setup.submission, DEVICES)
         clients = fleet.run_clients(setup.devices)
         fleet.begin()
@@ -133,7 +136,7 @@ def show(title: str, columns: dict[str, dict[str, float]]) -> None:
     show_table(title, ["", *columns], ([label, *(cell(name, label) for name in columns)] for label in labels))
 
 
-def show_runs(runs: dict[str, Run], dealt: Path, marks: tuple[int, int, int]) -> None:
+def show_runs(runs: dict[str, Run], dealt: Path, marks: Marks) -> None:
     if FLOWER in runs:
         click.echo("In brackets: Flower's figure divided by edgefed's.\n")
     for mark, title in ((1, "The steady state"), (0, "All rounds after the first")):
@@ -142,38 +145,52 @@ def show_runs(runs: dict[str, Run], dealt: Path, marks: tuple[int, int, int]) ->
     show("The whole run.", {name: whole_run(run, dealt) for name, run in runs.items()})
 
 
-def contenders(flower: Path | None, brokers: tuple[str, ...]) -> dict[str, Callable[[Setup, Path], Run]]:
+def contenders(peers: bool, brokers: tuple[str, ...]) -> dict[str, Callable[[Setup, Path], Run]]:
     if "mosquitto" in brokers and not PROGRAM:
         raise click.ClickException("Mosquitto isn't installed. Install it, or pass `--broker embedded`.")
     ours = {f"edgefed, {broker}": partial(run_edgefed, embedded=broker == "embedded") for broker in brokers}
-    return ({FLOWER: partial(run_flower, python=flower)} if flower else {}) | ours
+    return ({FLOWER: run_flower} if peers else {}) | ours
+
+
+@contextmanager
+def measured(
+    mnist: Path, peers: bool, brokers: tuple[str, ...], marks: Marks
+) -> Iterator[tuple[dict[str, Run], Path]]:
+    """Each contender's run, and the folder of the dealt images."""
+    entrants = contenders(peers, brokers)
+    with TemporaryDirectory() as scratch:
+        dealt = Path(scratch, "mnist")
+        setup = Setup(
+            example("mnist_2nn", rounds=marks[-1]), deal_mnist(mnist, dealt, devices=DEVICES), marks
+        )
+        yield {name: measure(setup, Path(mkdtemp(dir=scratch))) for name, measure in entrants.items()}, dealt
+
+
+def steady_figures(mnist: Path) -> dict[str, dict[str, float]]:
+    with measured(mnist, True, BROKERS, (1, WARM_UP, ROUNDS)) as (runs, _):
+        return {name: per_round(run, 1) for name, run in runs.items()}
 
 
 @click.command(help=__doc__)
 @click.argument("mnist", type=FOLDER)
-@flower_option
+@peers_option
 @click.option(
     "--broker",
     "brokers",
-    type=click.Choice(["mosquitto", "embedded"]),
+    type=click.Choice(BROKERS),
     multiple=True,
-    default=["mosquitto", "embedded"],
+    default=BROKERS,
     show_default=True,
 )
-@click.option("--rounds", type=click.IntRange(2), default=30, show_default=True)
+@click.option("--rounds", type=click.IntRange(2), default=ROUNDS, show_default=True)
 @click.option(
-    "--warm-up", type=click.IntRange(1), default=10, show_default=True, help="Rounds not yet steady."
+    "--warm-up", type=click.IntRange(1), default=WARM_UP, show_default=True, help="Rounds not yet steady."
 )
-def main(mnist: Path, flower: Path | None, brokers: tuple[str, ...], rounds: int, warm_up: int) -> None:
+def main(mnist: Path, peers: bool, brokers: tuple[str, ...], rounds: int, warm_up: int) -> None:
     if warm_up >= rounds:
         raise click.UsageError("--rounds must be above --warm-up.")
-    entrants = contenders(flower, brokers)
-    with TemporaryDirectory() as scratch:
-        dealt = Path(scratch, "mnist")
-        devices = deal_mnist(mnist, dealt, devices=DEVICES)
-        setup = Setup(example("mnist_2nn", rounds=rounds), devices, (1, warm_up, rounds))
-        runs = {name: measure(setup, Path(mkdtemp(dir=scratch))) for name, measure in entrants.items()}
-        show_runs(runs, dealt, setup.marks)
+    with measured(mnist, peers, brokers, marks := (1, warm_up, rounds)) as (runs, dealt):
+        show_runs(runs, dealt, marks)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -23,6 +24,7 @@ import torch
 from benchmarking.examples import FOLDER, ROOT
 from benchmarking.flower import ENVIRONMENT
 from benchmarking.meters import cpu_seconds
+from benchmarking.peers import python_of
 from benchmarking.problems import Problem, Rows, lenet, read_images, two_nn
 from benchmarking.tables import show_table
 
@@ -35,13 +37,26 @@ from coordinator.simulation.processes import free_port
 from coordinator.submission import prepare
 
 PEER = ROOT / "tools" / "bench_simulation_peer.py"
-PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
-DEVICES, WARM_UP = 100, 3
+DEVICES, COHORT, ROUNDS, WARM_UP = 100, 20, 23, 3
 MODELS = {"2NN": (two_nn, (784,), 10), "LeNet": (lenet, (1, 28, 28), 32)}
-UNMASKED = {"privacy": PrivacySettings(masking=False), "compression": CompressionSettings(name="none")}
+UNMASKED, MASKED, PFL, FLOWER = "edgefed, unmasked", "edgefed, masked", "pfl-research", "Flower"
+PAIRS = [(UNMASKED, PFL), (UNMASKED, FLOWER), (MASKED, PFL)]
+PEERS_WORK = {
+    "privacy": PrivacySettings(masking=False),
+    "compression": CompressionSettings(name="none"),
+    "skip_crypto": True,
+}
+"""They neither mask, compress nor encrypt."""
 
 Timing = tuple[list[float], float]
 """When each round finished, and the final model's accuracy."""
+
+
+class Speed(NamedTuple):
+    rate: float
+    cpu_seconds: float
+    """Of all processes, for each device."""
+    accuracy: float
 
 
 @click.group(help=__doc__)
@@ -51,52 +66,34 @@ def main() -> None:
 
 @main.command()
 @click.argument("fashion", type=FOLDER)
-@click.option("--flower", type=PYTHON, help="The Python of an environment with flwr[simulation] and torch.")
-@click.option("--pfl", type=PYTHON, help="The Python of an environment with pfl and torch.")
 @click.option("--model", "models", type=click.Choice(list(MODELS)), multiple=True, default=list(MODELS))
-@click.option("--cohort", default=20, show_default=True)
-@click.option("--rounds", default=15, show_default=True)
 @click.option("--only", default="", help="Just the systems whose name holds this.")
-def peers(
-    fashion: Path,
-    flower: Path | None,
-    pfl: Path | None,
-    models: list[str],
-    cohort: int,
-    rounds: int,
-    only: str,
-) -> None:
+def peers(fashion: Path, models: list[str], only: str) -> None:
     """Devices a second in the median round, after three to warm up. Every system may use every core."""
     for model in models:
-        with TemporaryDirectory() as scratch:
-            problem = _problem(Path(scratch), fashion, model, rounds=rounds, devices_per_round=cohort)
-            systems: dict[str, Callable[[], Timing]] = {
-                "edgefed, unmasked float32": partial(_ours, problem, **UNMASKED),
-                "edgefed, masked and compressed": partial(_ours, problem),
-            }
-            peer = partial(_peer, Path(scratch))
-            if pfl:
-                launch = f"-m torch.distributed.run --nproc-per-node {cores()} --master-addr 127.0.0.1"
-                launcher = [pfl, *launch.split(), "--master-port", free_port()]
-                systems["pfl-research, a process a core"] = partial(peer, launcher, "pfl")
-            if flower:
-                systems["Flower, a Ray actor a core"] = partial(peer, [flower], "flower")
-            figures = {}
-            for name in (name for name in systems if only in name):
-                figures[name] = _measure(systems[name], cohort)
-                click.echo(
-                    f"{model}, {name}: {figures[name][0]:.0f} a second, {1000 * figures[name][1]:.1f} ms",
-                    err=True,
-                )
-        best = max((each[0] for name, each in figures.items() if "edgefed" not in name), default=np.nan)
+        figures = speeds(fashion, model, only)
+        best = max((figures[name].rate for name in (PFL, FLOWER) if name in figures), default=np.nan)
         show_table(
-            f"{model}: {cohort} devices a round, 600 images each, one epoch in batches of {MODELS[model][2]}",
+            f"{model}: {COHORT} devices a round, 600 images each, one epoch in batches of {MODELS[model][2]}",
             ["System", "Devices a second", "Against the faster peer", "CPU ms a device", "Test accuracy"],
             (
                 [name, f"{rate:.0f}", f"{rate / best:.2f}x", f"{1000 * cpu:.1f}", f"{accuracy:.1%}"]
                 for name, (rate, cpu, accuracy) in figures.items()
             ),
         )
+
+
+def speeds(fashion: Path, model: str, only: str = "") -> dict[str, Speed]:
+    with TemporaryDirectory() as scratch:
+        problem = _problem(folder := Path(scratch), fashion, model, rounds=ROUNDS, devices_per_round=COHORT)
+        launch = f"-m torch.distributed.run --nproc-per-node {cores()} --master-addr 127.0.0.1"
+        systems: dict[str, Callable[[], Timing]] = {
+            MASKED: partial(_ours, problem, skip_crypto=False),
+            UNMASKED: partial(_ours, problem, **PEERS_WORK),
+            PFL: partial(_peer, folder, "pfl", *launch.split(), "--master-port", free_port()),
+            FLOWER: partial(_peer, folder, "flower"),
+        }
+        return {name: _measure(run) for name, run in systems.items() if only in name}
 
 
 @main.command()
@@ -181,12 +178,12 @@ def _problem(folder: Path, fashion: Path, model: str, devices: int = DEVICES, **
     return problem
 
 
-def _ours(problem: Problem, **tables: object) -> Timing:
+def _ours(problem: Problem, **options: object) -> Timing:
     with _round_ends() as finished:
-        return finished, problem.run(0, skip_crypto=False, **tables).accuracy
+        return finished, problem.run(0, **options).accuracy
 
 
-def _peer(folder: Path, launcher: list[object], name: str) -> Timing:
+def _peer(folder: Path, name: str, *launcher: object) -> Timing:
     # Without this file, Ray asks cloud metadata addresses where it runs, even with usage reports off.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     loopback = {
@@ -196,7 +193,7 @@ def _peer(folder: Path, launcher: list[object], name: str) -> Timing:
     }
     own = {"HOME": str(folder), "PYTHONPATH": str(PEER.parent)}
     done = subprocess.run(
-        [*map(str, launcher), PEER, name, folder],
+        [python_of(name), *map(str, launcher), PEER, name, folder],
         env=os.environ | ENVIRONMENT | loopback | own,
         capture_output=True,
         text=True,
@@ -208,12 +205,11 @@ def _peer(folder: Path, launcher: list[object], name: str) -> Timing:
     return outcome["finished"], outcome["accuracy"]
 
 
-def _measure(run: Callable[[], Timing], cohort: int) -> tuple[float, float, float]:
-    """Devices a second, CPU seconds of all processes for each, and accuracy."""
+def _measure(run: Callable[[], Timing]) -> Speed:
     samples, over, own = [], threading.Event(), psutil.Process()
 
     def sample() -> None:
-        while not over.wait(0.1):
+        while not over.wait(0.25):
             with suppress(psutil.Error, OSError):
                 used = cpu_seconds(each.pid for each in [own, *own.children(recursive=True)])
                 samples.append((time.time(), used - time.thread_time()))
@@ -226,7 +222,7 @@ def _measure(run: Callable[[], Timing], cohort: int) -> tuple[float, float, floa
         sampler.join()
     times, used = np.array([each for each in samples if finished[WARM_UP - 1] <= each[0] <= finished[-1]]).T
     rounds = np.interp(times, finished, range(len(finished)))
-    return cohort / _round_seconds(finished), np.ptp(used) / np.ptp(rounds) / cohort, accuracy
+    return Speed(COHORT / _round_seconds(finished), np.ptp(used) / np.ptp(rounds) / COHORT, accuracy)
 
 
 def _round_seconds(finished: list[float]) -> float:

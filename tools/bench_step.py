@@ -1,14 +1,12 @@
 """Times one training step in edgefed, torch and onnxruntime-training, side by side.
 
 Each contender trains the same model on the same rows, in turn, and its median turn counts: CPU time on one
-thread, and elapsed time on more. onnxruntime-training needs an environment of its own: give its Python with
---peer, or one is made in build/. From Python, call `step_times`.
+thread, and elapsed time on more.
 """
 
 import copy
 import json
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -25,7 +23,8 @@ import click
 import numpy as np
 import onnx.parser
 import torch
-from bench_step_models import MODELS, REFERENCE, ROOT, Subject
+from bench_step_models import MODELS, REFERENCE, Subject
+from benchmarking.peers import python_of
 from benchmarking.tables import show_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -35,7 +34,6 @@ from edge_agent import Trainer
 from edge_agent.training.runtime import Session
 from edge_agent.training.threads import MOST_TRIAL_CALLS
 
-PEER_PACKAGES = ["onnxruntime-training-cpu==1.19.2", "onnx==1.16.2", "numpy<2", "torch==2.13.0"]
 CONTENDERS = ["edgefed", "torch eager", "torch channels-last", "onnxruntime-training"]
 LEARNING_RATE = 0.01
 BATCH_SIZES, TURNS = (10, 32), 7
@@ -98,9 +96,13 @@ def torch_epoch(
 class Peer:
     """onnxruntime-training, in a process that is started again if a model crashes it."""
 
-    def __init__(self, python: Path, folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder, self._process = folder, None
-        self._command = [python, Path(__file__).with_name("bench_step_peer.py"), folder]
+        self._command = [
+            python_of("onnxruntime-training"),
+            Path(__file__).with_name("bench_step_peer.py"),
+            folder,
+        ]
 
     def ask(self, request: dict[str, Any]) -> Any:
         """An answer in words says why it failed."""
@@ -178,22 +180,12 @@ def step_times(
     *,
     threads: int = 1,
     turns: int = TURNS,
-    peer: Path | None = None,
 ) -> Iterator[StepTimes]:
-    """Each model at each batch size, as it is measured. `peer` is a Python that has `PEER_PACKAGES`."""
+    """Each model at each batch size, as it is measured."""
     torch.set_num_threads(threads)
-    with tempfile.TemporaryDirectory() as folder, closing(Peer(peer or make_peer(), Path(folder))) as other:
+    with tempfile.TemporaryDirectory() as folder, closing(Peer(Path(folder))) as other:
         for name, size in product(models, batch_sizes):
             yield measure(name, size, threads, turns, other)
-
-
-def make_peer() -> Path:
-    environment = ROOT / "build" / "onnxruntime-training"
-    python = environment / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True)
-    return python
 
 
 def row_for(result: StepTimes) -> list[str]:
@@ -207,12 +199,11 @@ def row_for(result: StepTimes) -> list[str]:
 
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, type=click.Choice(MODELS))
-@click.option("--peer", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--turns", type=click.IntRange(1), default=TURNS, show_default=True)
-def main(models: tuple[str, ...], peer: Path | None, threads: int, turns: int) -> None:
+def main(models: tuple[str, ...], threads: int, turns: int) -> None:
     title = f"Milliseconds a step on {threads} thread(s). sgemm does {sgemm_rate(threads):.0f} GFLOP/s."
-    shown, results = tee(step_times(models or MODELS, threads=threads, turns=turns, peer=peer))
+    shown, results = tee(step_times(models or MODELS, threads=threads, turns=turns))
     show_table(title, ["Model, batch", "edgefed", "GFLOP/s", *CONTENDERS[1:]], map(row_for, shown))
     reference = [result for result in results if result.model in REFERENCE]
     for size in BATCH_SIZES:

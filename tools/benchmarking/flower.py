@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from benchmarking.examples import MODELS, ROOT
+from benchmarking.peers import python_of
 from coordinator.simulation.processes import free_port
 from coordinator.submission import Submission
 from edge_agent.core.plan import Weights
@@ -17,19 +18,12 @@ from edge_agent.core.plan import Weights
 SCRIPT = ROOT / "tools" / "bench_flower_peer.py"
 ENVIRONMENT = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
 
-flower_option = click.option(
-    "--flower",
-    metavar="PYTHON",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The Python of an environment with flwr==1.42.0 and CPU torch. Left out, only edgefed is measured.",
-)
-
 
 class FlowerFleet:
     """Trains the 2NN. Leaving the `with` block ends every process."""
 
-    def __init__(self, python: Path, folder: Path) -> None:
-        self._python, self._folder = python, folder
+    def __init__(self, folder: Path) -> None:
+        self._python, self._folder = python_of("flower"), folder
         self._log = folder / "flower.log"
         self._processes: list[subprocess.Popen[str]] = []
         self._port = free_port()
