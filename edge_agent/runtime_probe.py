@@ -20,7 +20,9 @@ _IMPORT = "import onnxruntime; print(onnxruntime.__version__)"
 
 def probe_runtime() -> Verdict:
     """`ok` is None if the probe itself couldn't run, which says nothing against the runtime."""
-    if "onnxruntime" not in sys.modules and find_spec("onnxruntime") is None:
+    if loaded := sys.modules.get("onnxruntime"):
+        return Verdict(True, f"onnxruntime {loaded.__version__}")
+    if find_spec("onnxruntime") is None:
         return _unusable("onnxruntime is not installed")
     environment = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     try:

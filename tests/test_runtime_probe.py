@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,6 +24,12 @@ def runtime(tmp_path, monkeypatch):
 @pytest.fixture
 def no_runtime(runtime, monkeypatch):
     monkeypatch.setattr(runtime_probe, "find_spec", lambda _: None)
+
+
+def test_a_runtime_that_is_already_loaded_needs_no_child(runtime, monkeypatch):
+    runtime("raise SystemExit")
+    monkeypatch.setitem(sys.modules, "onnxruntime", SimpleNamespace(__version__="8"))
+    assert probe_runtime().detail == "onnxruntime 8"
 
 
 def test_a_child_imports_the_runtime_with_telemetry_off(runtime, monkeypatch):

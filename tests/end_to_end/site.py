@@ -7,31 +7,53 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from tempfile import TemporaryFile
 
 from coordinator.simulation.processes import FULL_PRIORITY, free_port
 from edge_agent import enroll
+from tests.end_to_end.nursery import SETTINGS, Forked
 
 PATIENCE = 120
+
+
+def _launch(arguments, environment, stdin, stdout, stderr):
+    """Python's own variables act only as it starts, so a command that changes one gets a new interpreter."""
+    as_usual = all(
+        value == (os.environ | SETTINGS).get(name)
+        for name, value in environment.items()
+        if name.startswith("PYTHON")
+    )
+    match arguments:
+        case [sys.executable, "-m", "coordinator" | "edge_agent" as module, *words] if as_usual:
+            return Forked(module, words, environment, (stdin, stdout, stderr))
+    return subprocess.Popen(
+        arguments, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+
+
+def _kill_with_children(handle):
+    if handle.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(handle.pid, signal.SIGKILL)
+    handle.wait()
 
 
 class Running:
     """A command in the background, whose output a test can wait for."""
 
     def __init__(self, arguments, environment, stack):
-        self.handle = subprocess.Popen(
-            arguments,
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-        )
+        reader, writer = os.pipe()
+        with TemporaryFile() as nothing, os.fdopen(writer, "wb") as output:
+            self.handle = _launch(arguments, environment, nothing, output, output)
+        self._output = os.fdopen(reader)
         self.said, self._lines = [], queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
-        stack.callback(self._kill_with_children)
+        stack.callback(_kill_with_children, self.handle)
 
     def _read(self):
-        with self.handle.stdout as output:
+        with self._output as output:
             for line in output:
                 self.said.append(line)
                 self._lines.put(line)
@@ -54,11 +76,6 @@ class Running:
         self.handle.kill()
         self.handle.wait()
 
-    def _kill_with_children(self):
-        if self.handle.poll() is None:
-            os.killpg(self.handle.pid, signal.SIGKILL)
-        self.handle.wait()
-
 
 class Site:
     def __init__(self, folder, stack):
@@ -66,16 +83,18 @@ class Site:
         self.home = folder / "coordinator"
         self.environment = os.environ | {"EDGEFED_HOME": str(self.home), "PYTHONUNBUFFERED": "1"}
 
-    def run(self, module, *arguments, check=True, environment=None, **options):
+    def run(self, module, *arguments, check=True, environment=None, input=""):
         command = [sys.executable, "-m", module, *map(str, arguments)]
-        result = subprocess.run(
-            command,
-            env=self.environment | (environment or {}),
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            **options,
-        )
+        with ExitStack() as stack:
+            stdin, *outputs = (stack.enter_context(TemporaryFile("w+")) for _ in range(3))
+            stdin.write(input)
+            stdin.seek(0)
+            handle = _launch(command, self.environment | (environment or {}), stdin, *outputs)
+            stack.callback(_kill_with_children, handle)
+            status = handle.wait(PATIENCE)
+            for output in outputs:
+                output.seek(0)
+            result = subprocess.CompletedProcess(command, status, *(output.read() for output in outputs))
         assert not check or result.returncode == 0, result.stdout + result.stderr
         return result
 
@@ -118,7 +137,8 @@ class Site:
             home.mkdir(parents=True)
             (home / "data").symlink_to(folder)
             (home / "settings.toml").write_text(FULL_PRIORITY)
-            enroll(token, home=home, timeout=PATIENCE)
+        with ThreadPoolExecutor(len(homes)) as pool:
+            list(pool.map(lambda home: enroll(token, home=home, timeout=PATIENCE), homes))
         return homes
 
     def start_agents(self, homes, *, always=True, environment=None):
