@@ -31,7 +31,7 @@ def free_port() -> int:
 
 
 class Process:
-    def __init__(self, name: str, log: Path, *arguments: str, **environment: str) -> None:
+    def __init__(self, name: str, log: Path, group: int, *arguments: str, **environment: str) -> None:
         self.name, self.log = name, log
         with log.open("ab") as output:
             self.handle = subprocess.Popen(
@@ -40,6 +40,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                process_group=group,
             )
 
     @property
@@ -51,7 +52,7 @@ class Process:
 
 
 class ProcessFleet:
-    """Leaving the `with` block ends every process."""
+    """Leaving the `with` block ends every process, and so does the death of this one."""
 
     def __init__(self, folder: Path, *, broker: str | None) -> None:
         self._folder = folder
@@ -62,6 +63,10 @@ class ProcessFleet:
         self.agents: list[Process] = []
 
     def __enter__(self) -> Self:
+        # It leads the processes' group, and kills the group once its input closes, as even SIGKILL does.
+        self._warden = subprocess.Popen(
+            ["sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,11 +78,13 @@ class ProcessFleet:
                     process.handle.wait(5)
                 process.handle.kill()
                 process.handle.wait()
+        self._warden.communicate()
 
     def serve(self) -> None:
         self.server = Process(
             "coordinator",
             self._folder / "serve.log",
+            self._warden.pid,
             "coordinator",
             "serve",
             EDGEFED_HOME=str(self.home.path),
@@ -114,6 +121,7 @@ class ProcessFleet:
         agent = Process(
             home.path.name,
             home.path / "agent.log",
+            self._warden.pid,
             "edge_agent",
             "run",
             *flags,

@@ -14,6 +14,7 @@ from coordinator.dashboard.access import TOKEN_VARIABLE, choose_access
 from coordinator.simulation.processes import free_port
 from edge_agent.core.errors import EdgefedError
 from tests.dashboard.lived_in import Visitor, basic
+from tests.eligibility.stand_ins import is_running, wait_until
 from tests.programs import needs
 
 TOKEN = "0123456789abcdef"
@@ -125,8 +126,7 @@ def test_serve_guards_it_keeps_it_going_and_takes_it_along_when_killed(site, hom
 
     (second,) = psutil.Process(server.handle.pid).children()
     server.handle.send_signal(signal.SIGKILL)
-    _, alive = psutil.wait_procs([second], timeout=10)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    wait_until(lambda: not is_running(second.pid))
     assert all(json.loads(line).keys() >= {"time", "level", "message"} for line in server.said)
     assert TOKEN not in "".join(server.said)
 

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from sklearn.datasets import load_digits
 
+from tests.eligibility.stand_ins import is_running, wait_until
 from tests.end_to_end.site import rounds_in
 from tests.tasks import Regression, weights_in
 
@@ -45,11 +46,21 @@ def test_ctrl_c_leaves_no_process_or_scratch_file_and_keeps_the_model(site, tmp_
     children = psutil.Process(running.handle.pid).children(recursive=True)
     os.killpg(running.handle.pid, signal.SIGINT)
     assert running.wait() != 0
-    _, alive = psutil.wait_procs(children, timeout=10)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    wait_until(lambda: not any(is_running(child.pid) for child in children))
     assert not list(scratch.iterdir())
     assert "Traceback" not in "".join(running.said)
     assert len(rounds_in(tmp_path / "run")) >= 2
+
+
+def test_a_killed_demo_leaves_no_process(site, tmp_path):
+    problem = Regression(tmp_path, [5] * 3)
+    arguments = ("demo", problem.task(rounds=100_000), "--data", problem.data, "--out", tmp_path / "run")
+    running = site.start("coordinator", *arguments, environment={"TMPDIR": str(tmp_path)})
+    running.wait_for("1/100000")
+    children = psutil.Process(running.handle.pid).children(recursive=True)
+    assert len(children) >= 5
+    running.kill()
+    wait_until(lambda: not any(is_running(child.pid) for child in children))
 
 
 @pytest.mark.parametrize("command", ["demo", "simulate"])
