@@ -14,12 +14,13 @@ from edge_agent.core.protocol.handshake import (
     encode_packet,
 )
 from edge_agent.core.protocol.token import Token
-from edge_agent.core.randomness import Entropy
+from edge_agent.core.randomness import Entropy, jittered
 from edge_agent.transport.endpoint import Addressed, Endpoint
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 2.0
+FIRST_RETRY, LAST_RETRY = 2.0, 60.0
+"""A silent coordinator may only be busy with other applicants, and each repeat adds to its work."""
 
 
 class Applicant(Endpoint):
@@ -29,7 +30,7 @@ class Applicant(Endpoint):
         self.certificate: Certificate | None = None
         self.tls_chain: tuple[bytes, ...] = ()
         self.refusal: str | None = None
-        self._ask_at = 0.0
+        self._entropy, self._ask_at, self._retry = entropy, 0.0, FIRST_RETRY
         self.address = f"{token.invitation.id}/{identity.id}"
         self._signer = (token.trust.coordinator, token.trust.fleet, identity.id)
         application = endorse(identity.public, token.invitation, SigningKey(token.secret), token.trust)
@@ -64,5 +65,6 @@ class Applicant(Endpoint):
     def poll(self, now: float) -> list[Addressed]:
         if now < self._ask_at or self.answered:
             return []
-        self._ask_at = now + RETRY_SECONDS
+        self._ask_at = now + jittered(self._retry, self._entropy)
+        self._retry = min(2 * self._retry, LAST_RETRY)
         return [(self.address, encode_packet(self._join))]
