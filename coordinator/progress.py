@@ -11,7 +11,7 @@ from coordinator.overview import evaluation_status
 from coordinator.query_output import render_bars
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
-from coordinator.words import describe_evaluation
+from coordinator.words import describe_evaluation, with_cure
 from edge_agent.core.settings import require
 from edge_agent.host.tables import local_time, size
 
@@ -42,9 +42,8 @@ class Progress:
         task = self._tasks.get(self._task_id)
         (self._show_runs if task.kind == "query" else self._show_rounds)(task)
         if task.state == State.RUNNING:
-            self._show_wait(
-                task.name if task.kind == "query" else f"round {task.round + 1}", instead or task.detail
-            )
+            subject = task.name if task.kind == "query" else f"round {task.round + 1}"
+            self._show_wait(subject, instead or with_cure(task.kind, task.detail, task.sat_out))
         return task
 
     def follow(self, check: Callable[[TaskRow], str | None]) -> TaskRow:

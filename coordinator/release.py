@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edge_agent.core.data_spec import DataSpec
-from edge_agent.core.scoring import Loss
+from edge_agent.core.losses import Loss
 from edge_agent.core.settings import require
 
 
@@ -15,6 +15,7 @@ class Gate:
     """The share by which the loss may rise, or the accuracy fall."""
     timeout: float
     """A stage that can't be scored for this many seconds is rolled back."""
+    ignored_label: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,18 @@ from coordinator.dashboard.report import write_report
 from coordinator.overview import evaluation_status, round_status, summarise
 from coordinator.query_output import query_csv
 from coordinator.store.store import Store
+from coordinator.store.tables import RoundRow
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.settings import require
 from edge_agent.host.files import write_atomically
 
 
 def prepare_folder(out: Path) -> None:
     """Call it before long work, so that a bad path is found first."""
+    require(
+        out.exists() or out.suffix.lower() not in (".onnx", ".csv", ".json", ".html"),
+        f"--out names a folder, which gets several files. Use one such as {out.with_suffix('')}.",
+    )
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -24,7 +30,7 @@ def prepare_folder(out: Path) -> None:
 
 
 def has_results(store: Store, task_id: str) -> bool:
-    return bool(store.tasks.rounds(task_id))
+    return bool(store.history.latest(RoundRow, task_id, up_to=store.tasks.get(task_id).round))
 
 
 def write_results(store: Store, task_id: str, out: Path, **extra: object) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From a task file to a task that is ready to run."""
 
+import re
 import secrets
 import sys
 from collections.abc import Mapping
@@ -7,12 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from coordinator.forecast import describe_forecast, describe_query, settle
 from coordinator.query_task import DEFAULT_PRIVACY, QueryTask
 from coordinator.simulation_settings import SimulationSettings
 from coordinator.store.store import Store
 from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.queries.query import MAX_BINS
 from edge_agent.core.scoring import has_accuracy
 from edge_agent.core.settings import MAX_SETTINGS_BYTES, read_tables, require, settings_from
 
@@ -109,12 +113,26 @@ def query_tables(kind: str, dataset: str, column: str | None, keys: Mapping[str,
     """A task for a query that has no file. Keys that are None or empty are left out."""
     given = plain({"kind": kind, "column": column, **keys})
     query = {key: value for key, value in given.items() if value not in (None, [])}
+    if "range" in query and len(bins := np.atleast_1d(query.get("bins", []))) == 1:
+        query["bins"] = _even_edges(bins[0], query.pop("range"))
     return {
         "name": query.pop("name", f"{kind}-{secrets.token_hex(3)}"),
-        "data": {"name": dataset, "columns": query.pop("header", [])},
+        "data": {
+            "name": re.sub(r"\.(csv|tsv)$", "", dataset, flags=re.IGNORECASE),
+            "columns": query.pop("header", []),
+        },
         "privacy": {key: query.pop(key) for key in ("epsilon", "delta") if key in query},
         "query": query,
     }
+
+
+def _even_edges(count: Any, ends: Any) -> list[float]:
+    """As `numpy.histogram` makes them from a number of bins and a range."""
+    require(
+        count in range(1, MAX_BINS + 1) and np.shape(ends) == (2,),
+        f"With a `range` of two numbers, `bins` is how many there are, from 1 to {MAX_BINS:,}.",
+    )
+    return [float(f"{edge:.15g}") for edge in np.linspace(ends[0], ends[1], int(count) + 1)]
 
 
 def prepare(task: Task, model: Path | bytes, *, source: str) -> TrainingSubmission:

@@ -1,7 +1,8 @@
 """The device side of edgefed."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from edge_agent.host.exports import on_first_use
 
 if TYPE_CHECKING:
     from edge_agent.agent import Agent
@@ -14,19 +15,13 @@ if TYPE_CHECKING:
 __all__ = ["Agent", "EdgefedError", "Event", "Trainer", "Verdict", "enroll"]
 __version__ = "0.1.0"
 
-_MODULES = {
-    "Agent": "agent",
-    "EdgefedError": "core.errors",
-    "Event": "device.events",
-    "Trainer": "training.trainer",
-    "Verdict": "eligibility",
-    "enroll": "enrol",
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        # Importing on first use keeps `edge-agent --help` quick.
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = on_first_use(
+        __name__,
+        Agent="agent",
+        EdgefedError="core.errors",
+        Event="device.events",
+        Trainer="training.trainer",
+        Verdict="eligibility",
+        enroll="enrol",
+    )

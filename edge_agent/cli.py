@@ -4,13 +4,14 @@ import json
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
-from edge_agent.host.command import as_json, log_to_terminal, run_command
+from edge_agent.host.command import HELP_OPTIONS, as_json, log_to_terminal, run_command
 
 
-@click.group()
+@click.group(context_settings=HELP_OPTIONS)
 @click.version_option(package_name="edgefed")
 def cli() -> None:
     """Train for a fleet while this device is charging, idle and on Wi-Fi.
@@ -30,13 +31,15 @@ def cli() -> None:
 def enroll(token: str, timeout: float, new_identity: bool) -> None:
     """Join a fleet with a TOKEN from `edgefed invite`.
 
-    Without TOKEN, it is read from $EDGE_AGENT_TOKEN or standard input.
+    TOKEN may be a file that holds it. Without TOKEN, it is read from $EDGE_AGENT_TOKEN or standard input.
     """
     from edge_agent import enrol
     from edge_agent.state.home import AgentHome
 
     if token == "-":
         token = click.prompt("Token") if sys.stdin.isatty() else sys.stdin.read()
+    elif os.path.isfile(token):  # noqa: PTH113 (A token is too long for a name, at which Path would raise.)
+        token = Path(token).read_text(encoding="utf-8-sig", errors="replace")
     device = enrol.enroll(token, timeout=timeout, new_identity=new_identity)
     click.echo(f"Enrolled as device {device}. Put datasets in {AgentHome().data}, then run `edge-agent run`.")
 
@@ -59,7 +62,7 @@ def run(always: bool) -> None:
 @cli.command()
 @as_json
 def check(as_json: bool) -> None:
-    """Show each condition with its cure, and test the runtime, data and broker."""
+    """Test the conditions, runtime, data and broker, with cures."""
     from edge_agent.reports.checkup import check_up, render_checkup
     from edge_agent.state.home import AgentHome
 
@@ -117,4 +120,4 @@ def uninstall() -> None:
 
 
 def main() -> None:
-    run_command(cli)
+    run_command(cli, lasting=("run",))

@@ -1,6 +1,9 @@
 """The `edgefed` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import sys
+from collections.abc import Iterable
+from itertools import chain
+from types import ModuleType
 
 import click
 
@@ -17,10 +20,31 @@ from coordinator.cli import (
     tasks,
 )
 from coordinator.store.outage import Outage
-from edge_agent.host.command import run_command
+from edge_agent.host.command import HELP_OPTIONS, run_command
+
+SECTIONS = {
+    "On this machine alone": (local, experiments, models),
+    "The fleet": (fleet, devices),
+    "Tasks and queries": (tasks, queries, control),
+    "Releases": (releases,),
+    "The store": (keeping,),
+}
 
 
-@click.group()
+def _commands_in(modules: Iterable[ModuleType]) -> list[click.Command]:
+    return [each for module in modules for each in vars(module).values() if isinstance(each, click.Command)]
+
+
+class _Sectioned(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, modules in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:13}", each.get_short_help_str(80)) for each in _commands_in(modules)]
+                )
+
+
+@click.group(cls=_Sectioned, commands=_commands_in(chain(*SECTIONS.values())), context_settings=HELP_OPTIONS)
 @click.version_option(package_name="edgefed")
 def cli() -> None:
     """Train models across a fleet of devices, whose data stays where it is.
@@ -29,15 +53,9 @@ def cli() -> None:
     """
 
 
-for module in (fleet, keeping, devices, tasks, queries, control, releases, models, local, experiments):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            cli.add_command(command)
-
-
 def main() -> None:
     try:
-        run_command(cli)
+        run_command(cli, lasting=("serve", "simulate"))
     except Outage as outage:
         sys.exit(f"Error: {outage}")
     except ModuleNotFoundError as error:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 PATH = click.Path(path_type=Path)
 LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_UNITS = {1: "s sec second seconds", 60: "m min minute minutes", 3600: "h hour hours", 86_400: "d day days"}
+_SECONDS = {word: seconds for seconds, words in _UNITS.items() for word in words.split()}
 
 
 @contextmanager
@@ -32,9 +33,13 @@ def opened() -> Iterator[tuple["Home", "Store"]]:
 class _Duration(click.ParamType[float]):
     name = "duration"
 
+    def __init__(self, *, needs_unit: bool = False) -> None:
+        self._needs_unit = needs_unit
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip().lower())
-        if not match or (seconds := float(match[1]) * _SECONDS[match[2]]) > 3650 * _SECONDS["d"]:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", str(value).strip().lower())
+        unit = match and _SECONDS.get(match[2] or ("" if self._needs_unit else "s"))
+        if not match or not unit or (seconds := float(match[1]) * unit) > 3650 * _SECONDS["d"]:
             self.fail(f"{value!r} is not a time such as 90s, 30m, 12h or 7d, of at most ten years.")
         return seconds
 
@@ -65,6 +70,8 @@ class Listed(click.ParamType[tuple[Any, ...]]):
 
 
 DURATION, LABEL = _Duration(), _Label()
+LIFETIME = _Duration(needs_unit=True)
+"""Whoever writes 90 here means days, and would lose what lapses after 90 seconds."""
 
 
 database_option = click.option(

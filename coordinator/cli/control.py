@@ -41,6 +41,8 @@ def cancel(name: str) -> None:
     from coordinator.store.tasks import UNFINISHED
 
     with opened() as (_, store):
+        if not store.history.find(name) and store.releases.all(name):
+            raise EdgefedError(f"{name} is a release. To end it, use `edgefed rollback {name}`.")
         task = store.tasks.named(name)
         if not store.tasks.change(task.id, while_in=UNFINISHED, state=State.CANCELLED, detail=""):
             raise EdgefedError(
@@ -55,12 +57,12 @@ def cancel(name: str) -> None:
 @click.option("--wait", is_flag=True, help="Show progress until the task ends.")
 def extend(name: str, rounds: int, wait: bool) -> None:
     """Give a task more rounds, even if it has finished."""
-    from coordinator.cli.watching import watch_task
-
     with opened() as (home, store):
         task = store.tasks.named(name)
         click.echo(f"{name} now has {store.tasks.extend(task, rounds)} rounds.")
         if wait:
+            from coordinator.cli.watching import watch_task
+
             watch_task(home, store, task.id)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from coordinator.cli.common import DURATION, LABEL, PATH, labels_option, opened, show
+from coordinator.cli.common import LABEL, LIFETIME, PATH, labels_option, opened, show
 from edge_agent.host.command import as_json
 
 
@@ -15,7 +15,7 @@ from edge_agent.host.command import as_json
 @click.option(
     "--uses", type=click.IntRange(1, 10**9), default=1, show_default=True, help="How many devices it admits."
 )
-@click.option("--expires", type=DURATION, default="7d", show_default=True, help="How long it stays valid.")
+@click.option("--expires", type=LIFETIME, default="7d", show_default=True, help="How long it stays valid.")
 @labels_option("A label for the devices that it admits.")
 @click.option(
     "--policy", metavar="FILE", type=PATH, help="The devices' default policy: a TOML file with [policy]."
@@ -94,7 +94,7 @@ def devices(
     "--with-devices", is_flag=True, help="For an invitation: also revoke the devices that it admitted."
 )
 def revoke(name: str, with_devices: bool) -> None:
-    """Shut out a device, or close an invitation, at once and for good."""
+    """Shut out a device, or close an invitation, for good."""
     from edge_agent.core.protocol.token import Token
 
     with opened() as (_, store):

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from coordinator.cli.common import PATH, show
+from edge_agent.host.command import as_json
 
 _APPLIES_TO = {
     "label": ("shards", "dirichlet"),
@@ -36,7 +37,7 @@ _APPLIES_TO = {
 def partition(
     dataset: Path, out: Path, devices: int | None, by: Any, name: str | None, seed: int, **options: Any
 ) -> None:
-    """Deal an .npz or CSV dataset to devices, for `simulate` and `demo`."""
+    """Deal an .npz or CSV dataset to simulated devices."""
     given = {key: value for key, value in options.items() if value is not None}
     for key in given:
         if by not in _APPLIES_TO[key]:
@@ -62,7 +63,7 @@ def partition(
     help="Also say how soon each run reached this accuracy, or for a regression this loss.",
 )
 @click.option("--out", metavar="DIR", type=PATH, help="Also write report.html, with charts, to this folder.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@as_json
 def compare(runs: tuple[Path, ...], target: float | None, out: Path | None, as_json: bool) -> None:
     """Tabulate training runs side by side."""
     from dataclasses import asdict
@@ -72,8 +73,6 @@ def compare(runs: tuple[Path, ...], target: float | None, out: Path | None, as_j
 
     standings = [standing(run, target) for run in runs]
     if out:
-        if (out / "result.json").exists():
-            raise click.UsageError(f"{out} holds a run, with a report of its own. Choose another --out.")
         header, *rows = tabulate(standings, target)
         write_comparison(out, runs, [name.capitalize() for name in header], rows)
     show(list(map(asdict, standings)), lambda _: render_standings(standings, target), as_json=as_json)

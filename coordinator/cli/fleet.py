@@ -18,7 +18,7 @@ def _broker_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--listen",
             metavar="HOST:PORT",
-            help="Where the embedded broker listens. Beyond loopback it uses TLS.",
+            help="Where the embedded broker listens. A port alone means loopback. Beyond that it uses TLS.",
         ),
         click.option("--broker", metavar="URL", help="Use this broker in place of the embedded one."),
         click.option(
@@ -98,7 +98,7 @@ def serve(
     dashboard_key: Path | None,
     json_logs: bool,
 ) -> None:
-    """Run the coordinator, and the embedded broker if the fleet uses it."""
+    """Run the coordinator, and its embedded broker if any."""
     from coordinator import serve
     from coordinator.dashboard.access import TOKEN_VARIABLE, choose_access
     from coordinator.dashboard.process import running_dashboard
@@ -133,7 +133,10 @@ def status(as_json: bool) -> None:
     "--out", metavar="DIR", type=PATH, help="The folder to write.  [default: mosquitto, in the home]"
 )
 def broker_config(out: Path | None) -> None:
-    """Write the fleet's TLS and topic rules for Mosquitto, and print the path of its configuration."""
+    """Write the fleet's TLS and topic rules for Mosquitto.
+
+    It prints the path of the configuration.
+    """
     from coordinator.fleet.mosquitto import write_mosquitto_config
     from coordinator.fleet.signatory import Signatory
 
@@ -168,7 +171,6 @@ def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
     """
     from coordinator.home.addresses import choose_broker
     from coordinator.overview import move_status
-    from coordinator.serve import require_reachable
     from edge_agent.core.settings import require
 
     with opened() as (home, store):
@@ -193,6 +195,8 @@ def move(finish: bool, now: bool, cancel: bool, **broker: str | None) -> None:
                 "Wait for them, revoke them, or add --now.",
             )
             if not now:
+                from coordinator.serve import require_reachable
+
                 require_reachable(home, fleet.next_broker)
             fleet, outcome = (
                 replace(fleet, broker=fleet.next_broker, next_broker=None),

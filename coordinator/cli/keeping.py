@@ -5,14 +5,17 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.common import DURATION, PATH, database_option, opened
-from edge_agent.host.tables import local_time, size
+from coordinator.cli.common import LIFETIME, PATH, database_option, opened
+from edge_agent.host.tables import duration, local_time, size
 
 
 @click.command()
 @click.argument("file", type=PATH)
 def backup(file: Path) -> None:
-    """Write the fleet's keys, records and models to one new file. `serve` may go on running."""
+    """Write the fleet's keys, records and models to a file.
+
+    The file must be new. `serve` may go on running.
+    """
     from coordinator.store.backup import back_up
 
     with opened() as (home, store):
@@ -52,7 +55,7 @@ def retention(keep: str | None, dry_run: bool) -> None:
 
     They are those of ended tasks, and released versions that were rolled back or have been replaced twice.
     """
-    seconds = None if keep in (None, "forever") else DURATION.convert(keep, None, None)
+    seconds = None if keep in (None, "forever") else LIFETIME.convert(keep, None, None)
     with opened() as (_, store):
         seconds = seconds if keep else store.retention.seconds()
         if dry_run:
@@ -63,5 +66,5 @@ def retention(keep: str | None, dry_run: bool) -> None:
             store.retention.keep_for(seconds)
             for name in store.retention.apply(time.time()):
                 click.echo(f"Deleted {name}.")
-        span = "ever" if seconds is None else f"{seconds / 86_400:g} days"
+        span = "ever" if seconds is None else duration(seconds)
         click.echo(f"Old models are kept for {span}. All models take {size(store.files.total_bytes())}.")

@@ -18,7 +18,7 @@ from coordinator.cli.common import PATH
     "--out", metavar="RUN", type=PATH, default="runs/demo", show_default=True, help="The folder to write."
 )
 def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Path) -> None:
-    """Run a real fleet on this machine, a process for each device.
+    """Run a real fleet on this machine, a process a device.
 
     Without TASK.toml, ten devices learn to read handwritten digits.
     """
@@ -51,7 +51,7 @@ def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Pat
     help="Leave out signatures and masks, which cancel exactly: the same result, sooner.",
 )
 def simulate(task_file: Path, data: Path, out: Path, **options: Any) -> None:
-    """Run the same coordinator and agents in memory, for many devices."""
+    """Run a fleet of many devices in memory."""
     from coordinator.cli.render import render_summary
     from coordinator.simulation.simulate import simulate
 

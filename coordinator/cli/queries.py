@@ -1,12 +1,16 @@
 """The command that asks the fleet a question, with no task file."""
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from coordinator.cli.common import DURATION, PATH, Listed, labels_option, opened
+from edge_agent.core.errors import EdgefedError
 from edge_agent.host.command import as_json
 
 KINDS = ("histogram", "count", "sum", "mean", "quantiles", "heavy_hitters", "distinct")
@@ -17,9 +21,11 @@ NUMBERS, NAMES = Listed(float), Listed(str)
 @click.argument("kind", type=click.Choice(KINDS), metavar="KIND")
 @click.argument("dataset")
 @click.argument("column", required=False)
-@click.option("--bins", type=NUMBERS, help="For a histogram: its edges, such as 20,40,60.")
+@click.option(
+    "--bins", type=NUMBERS, help="For a histogram: its edges, such as 20,40,60, or how many, with --range."
+)
 @click.option("--categories", type=NAMES, help="For a histogram: the values to count.")
-@click.option("--range", type=NUMBERS, help="For sum, mean and quantiles: the lowest and highest value.")
+@click.option("--range", type=NUMBERS, help="The lowest and highest value, such as 0,120.")
 @click.option("--quantiles", type=NUMBERS, help="Such as 0.5,0.9.  [default: 0.25,0.5,0.75]")
 @click.option("--top", type=int, help="For heavy_hitters: how many strings.  [default: 30]")
 @click.option(
@@ -79,22 +85,40 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
         raise click.UsageError(
             "A series runs in the background. Save it with `edgefed results NAME --out RUN`."
         )
-    submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")
+    with _in_options():
+        submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")
     with opened() as (home, store):
         require(store.is_served(), "`edgefed serve` isn't running. Start it, and ask again.")
         if out:
             prepare_folder(out)
-        task_id, name = submission.store(store), submission.task.name
+        with _in_options():
+            task_id, name = submission.store(store), submission.task.name
         if keys["every"]:
             click.echo(f"Submitted {name}. `edgefed results {name} --out RUN` saves the series so far.")
             return
-        try:
-            watch_task(home, store, task_id, quiet=as_json)
-        except KeyboardInterrupt:
-            click.echo(f"{name} goes on. See `edgefed results` and `edgefed cancel`.", err=True)
-            raise
+        watch_task(home, store, task_id, quiet=as_json)
         summary = write_results(store, task_id, out) if out else summarise(store, task_id)
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     elif out:
         click.echo(render_summary(summary, out))
+
+
+@contextmanager
+def _in_options() -> Iterator[None]:
+    """The checks speak of a task file's keys, such as `bins = [20, 40]`. Here that is --bins 20,40."""
+    options = {str(each.name): each.opts[0] for each in query.params if isinstance(each, click.Option)}
+    key = "|".join(options)
+
+    def as_option(found: re.Match[str]) -> str:
+        return options[found[1]] + " " + re.sub(r'[]["]', "", found[2]).replace(", ", ",")
+
+    try:
+        yield
+    except EdgefedError as error:
+        text = re.sub(r"The query: (in \[\w+\], )?| (in|under) \[(query|privacy)\]", "", str(error))
+        text = re.sub(rf'`?\b({key}) = (\[[^]]*\]|"\w+"|\w+(?:\.\d+)?)`?', as_option, text)
+        text = re.sub(rf"`({key})`", lambda found: options[found[1]], text).replace(
+            "a key such", "an option such"
+        )
+        raise EdgefedError(text[:1].upper() + text[1:]) from error

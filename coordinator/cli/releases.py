@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("source", metavar="MODEL.onnx|TASK")
-@click.option("--name", required=True, help="Devices keep it as models/NAME.onnx.")
+@click.argument("source", metavar="MODEL.onnx|RUN|TASK")
+@click.option("--name", help="Devices keep it as models/NAME.onnx.  [default: the task's]")
 @click.option(
     "--stages",
     default="5,25,100",
@@ -33,9 +33,11 @@ if TYPE_CHECKING:
 )
 @labels_option("Only for devices with this label.")
 @click.option("--data", metavar="NAME", help="The gate compares models on this dataset.")
-@click.option("--loss", type=click.Choice(LOSSES), help="The gate compares this loss.")
-@click.option("--features", metavar="A,B,...", help="For a CSV dataset: its feature columns.")
+@click.option("--loss", type=click.Choice([*LOSSES, "model"]), help="The gate compares this loss.")
+@click.option("--features", type=Listed(str), help="For a CSV dataset: its feature columns.")
 @click.option("--target", metavar="COLUMN", help="For a CSV dataset: its label column.")
+@click.option("--classes", type=Listed(str), help="For labels that are text: those of class 0, 1 and so on.")
+@click.option("--ignored-label", type=int, help="The gate passes over targets with this value.")
 @click.option("--task", metavar="NAME", help="Take the gate's data and loss from this task.")
 @click.option(
     "--tolerance",
@@ -56,7 +58,7 @@ if TYPE_CHECKING:
 @click.option("--wait", is_flag=True, help="Show progress until it has gone out or been rolled back.")
 def release(
     source: str,
-    name: str,
+    name: str | None,
     stages: tuple[float, ...],
     soak: float,
     labels: tuple[str, ...],
@@ -65,7 +67,10 @@ def release(
     wait: bool,
     **gate_options: Any,
 ) -> None:
-    """Ship an ONNX file, or a task's result, to the devices in stages."""
+    """Ship a model to the devices in stages.
+
+    It is an ONNX file, a folder that `results` wrote, or a task's latest model.
+    """
     from coordinator.cli.watching import watch_release
     from coordinator.release import ReleaseSettings
     from coordinator.releases.publishing import choose_gate, publish, result_of
@@ -73,9 +78,13 @@ def release(
     if no_gate and any(gate_options[key] for key in ("data", "loss", "task")):
         raise click.UsageError("--no-gate doesn't go with --data, --loss or --task.")
     with opened() as (home, store):
-        model: Path | bytes = Path(source)
-        if not Path(source).is_file() and Path(source).suffix != ".onnx":
+        model: Path | bytes
+        if any(row.name == source for row in store.tasks.all()) and not Path(source).is_file():
             model, gate_options["task"] = result_of(store, source), gate_options["task"] or source
+        else:
+            model = _model_file(store, source)
+        if not (name := name or gate_options["task"]):
+            raise click.UsageError("Add --name NAME: devices keep the model as models/NAME.onnx.")
         settings = ReleaseSettings(
             stages, soak, labels, None if no_gate else choose_gate(store, **gate_options)
         )
@@ -111,7 +120,10 @@ def releases(name: str | None, history: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("name")
 def promote(name: str) -> None:
-    """Send a release on to its next stage, without waiting for its gate or soak."""
+    """Send a release on to its next stage.
+
+    It doesn't wait for installs, the gate or the soak.
+    """
     from coordinator.store.tasks import UNFINISHED
 
     with opened() as (_, store):
@@ -127,7 +139,10 @@ def promote(name: str) -> None:
 @click.argument("name")
 @click.option("--version", type=int, help="Needed once the newest is rolled back: the next one to go.")
 def rollback(name: str, version: int | None) -> None:
-    """Return the devices that have a model's latest release to the one before."""
+    """Take back a model's latest release.
+
+    The devices that have it return to the one before.
+    """
     from coordinator.store.tables import State
 
     with opened() as (_, store):
@@ -154,6 +169,13 @@ def rollback(name: str, version: int | None) -> None:
         else "set it aside, as there was none before"
     )
     click.echo(f"Rolled back {name} version {row.version}. Devices {fate}.")
+
+
+def _model_file(store: "Store", source: str) -> Path:
+    path = Path(source)
+    if not path.exists() and not path.suffix:
+        store.tasks.named(source)  # It raises, with the names that are like it.
+    return path / "model.onnx" if path.is_dir() else path
 
 
 def _state_of(store: "Store", row: "ReleaseRow") -> str:

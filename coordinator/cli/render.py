@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coordinator.words import describe_evaluation, explain_obstacles
+from coordinator.words import describe_evaluation, explain_obstacles, with_cure
 from edge_agent.host.tables import local_time, size, table
 
 
@@ -33,7 +33,8 @@ def render_status(status: dict[str, Any]) -> str:
             f"{task['round']}/{task['rounds']}",
             "" if task["loss"] is None else f"{task['loss']:.4g}",
             ", ".join(f"{count} {reason}" for reason, count in task["sat_out"].items()),
-            task["detail"] or (describe_evaluation(task["evaluation"]) if task["evaluation"] else ""),
+            with_cure(task["kind"], task["detail"], task["sat_out"])
+            or (describe_evaluation(task["evaluation"]) if task["evaluation"] else ""),
         )
         for task in status["tasks"]
     ]

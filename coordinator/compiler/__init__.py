@@ -3,8 +3,9 @@
 Names are imported on first use, so that reading a task's settings doesn't load onnx.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from edge_agent.host.exports import on_first_use
 
 if TYPE_CHECKING:
     from coordinator.compiler.compiled import CompiledModel
@@ -16,17 +17,13 @@ if TYPE_CHECKING:
 
 __all__ = ["CompiledModel", "compile_model", "describe", "inspect_model", "with_head", "with_weights"]
 
-_MODULES = {
-    "CompiledModel": "compiled",
-    "compile_model": "pipeline",
-    "describe": "description",
-    "inspect_model": "inspection",
-    "with_head": "heads",
-    "with_weights": "saving",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = on_first_use(
+        __name__,
+        CompiledModel="compiled",
+        compile_model="pipeline",
+        describe="description",
+        inspect_model="inspection",
+        with_head="heads",
+        with_weights="saving",
+    )

@@ -42,6 +42,11 @@ def read_model(source: str | Path | bytes) -> onnx.ModelProto:
     except EdgefedError:
         raise
     except Exception as error:  # Protobuf and the checker share no narrower base.
+        if not isinstance(source, bytes) and Path(source).suffix in (".pt", ".pth", ".ckpt", ".py"):
+            raise EdgefedError(
+                f"{label} is not an ONNX file. Load the PyTorch module, and save it with "
+                'torch.onnx.export(module.train(), (example,), "model.onnx", optimize=False).'
+            ) from error
         raise EdgefedError(
             f"{label} is not a valid ONNX file ({first_line(error)}). "
             "Export it again, from torch with dynamo=True."

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Literal, get_args
 
+from edge_agent.core.losses import Loss
 from edge_agent.core.plan import LocalTerms, Shape
-from edge_agent.core.scoring import Loss, Scoring, has_accuracy
+from edge_agent.core.scoring import Scoring, has_accuracy
 from edge_agent.core.settings import require, suggest
 
 OptimizerName = Literal["sgd", "adam", "adamw"]

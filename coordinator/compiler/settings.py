@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from coordinator.compiler.recipe import KeepLocal, ModelOptions, StepOptions
 from edge_agent.core.data_spec import DataSpec
+from edge_agent.core.losses import Loss
 from edge_agent.core.plan import LocalTerms
-from edge_agent.core.scoring import Loss
 from edge_agent.core.settings import require
 
 if TYPE_CHECKING:

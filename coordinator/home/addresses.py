@@ -5,9 +5,6 @@ import ipaddress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.directions import BrokerAccess
 from edge_agent.core.settings import require
@@ -50,7 +47,11 @@ def choose_broker(
     require(
         not ca or bool(broker), "--ca goes with --broker. The embedded broker uses the fleet's own authority."
     )
+    if listen and listen.isdigit():
+        listen = f"127.0.0.1:{listen}"
     settings = _external(broker, address, ca) if broker else _embedded(listen or DEFAULT_LISTEN, address)
+    for host in settings.hosts:  # The system would read a number as some IP address.
+        require(not host.isdigit(), f"{host} is a port with no host. Write HOST:{host}.")
     dialled = BrokerUrl.parse(settings.address)
     require(
         dialled.host not in _WILDCARDS,
@@ -92,6 +93,9 @@ def _external(broker: str, address: str | None, ca: str | None) -> BrokerSetting
 
 
 def _read_authorities(ca: str) -> str:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
     if ca in (FLEET, SYSTEM):
         return ca
     try:

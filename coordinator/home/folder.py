@@ -8,7 +8,6 @@ from typing import Any
 
 from coordinator.home.addresses import BrokerSettings
 from coordinator.home.notice import Notice
-from coordinator.home.pki import Issuer
 from edge_agent.core.identity.certificates import Trust
 from edge_agent.core.identity.keys import KEY_BYTES, SigningKey
 from edge_agent.core.protocol.directions import BrokerAccess
@@ -70,6 +69,8 @@ class Home:
     def create(
         self, broker: BrokerSettings, entropy: Entropy, *, authority_file: Path | None = None
     ) -> Fleet:
+        from coordinator.home.pki import Issuer  # X.509 is slow to import, and most commands need none.
+
         require(
             not self.exists,
             f"{self.path} already holds a fleet, and new keys would cut its devices off. "

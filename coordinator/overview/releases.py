@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coordinator.overview.common import NotFound, detail_of
-from coordinator.releases.gate import pooled
+from coordinator.releases.verdict import pooled
 from coordinator.store.census import Group
 from coordinator.store.releases import release_settings
 from coordinator.store.store import Store

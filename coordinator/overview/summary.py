@@ -1,16 +1,19 @@
 """What a task has found: the contents of result.json and rounds.jsonl."""
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
 
-from coordinator.query_task import QueryTask
-from coordinator.rounds.spending import epsilon_after
 from coordinator.store.store import Store
-from coordinator.store.tables import EvaluationRow, RoundRow, State
+from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
 from coordinator.store.tasks import settings_of
-from coordinator.task import Task
 from edge_agent.core.errors import EdgefedError
 
+if TYPE_CHECKING:
+    from coordinator.task import Task
+
 FORMAT_VERSION = 1
+_WILD_LOSS = 20
+"""Guessing among a million classes gives a cross-entropy of 14."""
 _ROUND_FIELDS = (
     "round",
     "devices",
@@ -30,6 +33,8 @@ _ROUND_FIELDS = (
 
 def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_after: int = 0) -> dict[str, Any]:
     """As of round `up_to`. A repeated query's series leaves out the runs up to `runs_after`."""
+    from coordinator.query_task import QueryTask
+
     row = store.tasks.get(task_id)
     if not (last := store.history.latest(RoundRow, task_id, up_to=up_to or row.round)):
         why = f"no results: {row.detail or 'it has finished no round yet'}"
@@ -53,7 +58,7 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
     evaluation = store.history.scores(row, up_to=last.round)
     return (
         summary
-        | _privacy(store, task_id, task)
+        | _privacy(store, row, task)
         | {
             "strategy": task.strategy,
             "personalization": task.personalization,
@@ -61,17 +66,23 @@ def summarise(store: Store, task_id: str, *, up_to: int | None = None, runs_afte
             "undone": store.history.undone(task_id, up_to=last.round),
             "loss": last.loss,
             "evaluation": evaluation and evaluation_status(evaluation),
-            "warning": _warning(store.history.latest(RoundRow, task_id, up_to=1) or last, last)
+            "warning": _warning(task, store.history.latest(RoundRow, task_id, up_to=1) or last, last)
             or _local_parts(task),
         }
     )
 
 
-def epsilon_spent(store: Store, task_id: str, task: Task) -> float | None:
-    """It counts evaluations, and uploads to rounds that were lost."""
-    if not (noise := task.noise):
+def epsilon_spent(store: Store, row: TaskRow) -> float | None:
+    """Of a training task. It counts evaluations, and uploads to rounds that were lost."""
+    if row.settings["privacy"]["epsilon"] in (None, math.inf):  # Spares `status` the imports below.
         return None
-    return epsilon_after(store.history.most_uploads(task_id), noise, task.privacy.delta)
+    from coordinator.rounds.spending import epsilon_after
+    from coordinator.task import Task
+
+    task = settings_of(row)
+    assert isinstance(task, Task)
+    assert task.noise
+    return epsilon_after(store.history.most_uploads(row.id), task.noise, task.privacy.delta)
 
 
 def round_status(row: RoundRow) -> dict[str, Any]:
@@ -84,24 +95,32 @@ def evaluation_status(row: EvaluationRow) -> dict[str, Any]:
     }
 
 
-def _warning(first: RoundRow, last: RoundRow) -> str | None:
+def _warning(task: "Task", first: RoundRow, last: RoundRow) -> str | None:
     began, ended = first.loss or 0, last.loss or 0
-    if last.epsilon is not None or ended <= 10 * began:
+    if last.epsilon is not None:
         return None
-    return (
-        f"The loss rose from {began:.3g} to {ended:.3g}, so this model is of no use. "
-        "Lower `learning_rate`, or look for wild values in the data."
-    )
+    if ended > began + 9 * abs(began):
+        return (
+            f"The loss rose from {began:.3g} to {ended:.3g}, so this model is of no use. "
+            "Lower `learning_rate`, or look for wild values in the data."
+        )
+    if began > _WILD_LOSS and task.model.loss.endswith("cross_entropy"):
+        scaling = "Set `standardize = true` under [training]" if task.data.features else "Scale the data"
+        return (
+            f"The first round's loss was {began:.4g}, far worse than guessing, and the model may not have "
+            f"recovered. {scaling}, or lower `learning_rate`."
+        )
+    return None
 
 
-def _local_parts(task: Task) -> str | None:
+def _local_parts(task: "Task") -> str | None:
     if task.personal.keeps_local or task.model.local:
         return "Parts of this model train on each device alone. In model.onnx they are untrained."
     return None
 
 
-def _privacy(store: Store, task_id: str, task: Task) -> dict[str, object]:
-    if (spent := epsilon_spent(store, task_id, task)) is None:
+def _privacy(store: Store, row: TaskRow, task: "Task") -> dict[str, object]:
+    if (spent := epsilon_spent(store, row)) is None:
         return {"epsilon": None}
     return {
         "epsilon": spent,

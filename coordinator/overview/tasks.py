@@ -7,8 +7,6 @@ from coordinator.overview.common import NotFound, detail_of, paged
 from coordinator.overview.summary import epsilon_spent, evaluation_status, round_status, summarise
 from coordinator.store.store import Store
 from coordinator.store.tables import EvaluationRow, RoundRow, State, TaskRow
-from coordinator.store.tasks import settings_of
-from coordinator.task import Task
 
 MOST_POINTS, MOST_RUNS, MOST_FIGURES = 500, 100, 10_000
 
@@ -62,8 +60,8 @@ def task_history(store: Store, task_id: str, points: int) -> dict[str, Any]:
 
 
 def _epsilon(store: Store, row: TaskRow, latest: RoundRow | None) -> float | None:
-    if isinstance(task := settings_of(row), Task):
-        return epsilon_spent(store, row.id, task)
+    if row.kind == "training":
+        return epsilon_spent(store, row)
     return latest.epsilon if latest else None
 
 

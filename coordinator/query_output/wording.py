@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from coordinator.words import explain_obstacles
+from coordinator.words import cure_for, explain_obstacles
 from edge_agent.core.errors import Reason
 
 Result = dict[str, Any]
@@ -78,7 +78,7 @@ def captions(result: Result) -> list[str]:
 
 def not_counted(sat_out: Mapping[str, int], absent: int) -> list[str]:
     """A line on the devices that sat out and one on those that weren't there, if there were any."""
-    cure = _CURES.get(max(sat_out, key=sat_out.__getitem__, default=""), "")
+    cure = cure_for(sat_out, _CURES)
     refused = f"Not counted: {explain_obstacles(sat_out).removeprefix('; ')}. {cure}".strip()
     away = f"Not reached: {absent:,} offline, not eligible or late. `deadline` says how long to wait."
     return [refused] * bool(sat_out) + [away] * bool(absent)

@@ -1,4 +1,4 @@
-"""Is the candidate no worse than the current model, on the devices' own data?
+"""Has devices score the candidate and the current model on their own data.
 
 Each device scores a release once: two sums over overlapping devices would single out those in between. So
 each stage adds the devices that haven't scored yet, and the verdict rests on all scores so far.
@@ -19,10 +19,10 @@ from coordinator.store.releases import Releases
 from coordinator.store.tables import GateRow
 from coordinator.task import CohortSettings
 from edge_agent.core.errors import BadSum, Reason
+from edge_agent.core.losses import ComparisonSums
 from edge_agent.core.masking.graph import MIN_COHORT
 from edge_agent.core.protocol.work import Comparison
 from edge_agent.core.randomness import Entropy
-from edge_agent.core.segments import ComparisonSums
 
 LARGEST_COHORT = 50
 _PASSING_REASONS = (Reason.NOT_ELIGIBLE, Reason.COHORT_TOO_SMALL)
@@ -74,7 +74,9 @@ class ComparisonJob(Job):
 
     def play(self, round_: Round) -> Script[None]:
         row, gate = self._candidate.row, self._gate
-        work = Comparison(gate.data, self._current.edition, self._candidate.edition, gate.loss)
+        work = Comparison(
+            gate.data, self._current.edition, self._candidate.edition, gate.loss, gate.ignored_label
+        )
         sums = self._sums(
             round_,
             work,
@@ -105,25 +107,3 @@ def _smallest_cohort(minimums: Sequence[int]) -> int:
     """The least size that enough of these devices' policies accept."""
     sizes = range(MIN_COHORT, LARGEST_COHORT + 1)
     return next((size for size in sizes if sum(minimum <= size for minimum in minimums) >= size), MIN_COHORT)
-
-
-def pooled(gates: Sequence[GateRow]) -> ComparisonSums:
-    """Means over all the examples scored so far, with `broken` still a count."""
-    examples = sum(gate.examples for gate in gates)
-    *weighted, broken = map(sum, zip(*(gate.sums for gate in gates), strict=True))
-    return ComparisonSums._make([*(value / examples for value in weighted), broken])
-
-
-def judge(gates: Sequence[GateRow], gate: Gate) -> str | None:
-    """Why the candidate fails, if it does."""
-    scores, devices = pooled(gates), sum(row.devices for row in gates)
-    beyond = f"on {devices} devices, beyond the tolerance of {gate.tolerance:.0%}"
-    if scores.broken:
-        return f"it fails, or gives NaN or infinity, on {scores.broken:.0f} of {devices} devices"
-    if scores.candidate_loss > scores.current_loss * (1 + gate.tolerance) + 1e-9:
-        return f"its loss is {scores.candidate_loss:.4g} against {scores.current_loss:.4g} {beyond}"
-    if scores.candidate_accuracy < scores.current_accuracy * (1 - gate.tolerance) - 1e-9:
-        return (
-            f"its accuracy is {scores.candidate_accuracy:.1%} against {scores.current_accuracy:.1%} {beyond}"
-        )
-    return None

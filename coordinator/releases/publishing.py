@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from coordinator.compiler import inspect_model, with_weights
 from coordinator.release import Gate, ReleaseSettings
@@ -13,8 +14,9 @@ from coordinator.store.tasks import settings_of
 from coordinator.task import Task
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.errors import EdgefedError
+from edge_agent.core.interface import joined_shape
+from edge_agent.core.losses import Loss
 from edge_agent.core.protocol.offers import require_name
-from edge_agent.core.scoring import Loss
 from edge_agent.core.settings import require
 
 
@@ -31,27 +33,30 @@ def choose_gate(
     task: str | None,
     data: str | None,
     loss: Loss | None,
-    features: str | None,
+    features: tuple[str, ...] | None,
     target: str | None,
+    classes: tuple[str, ...] | None,
+    ignored_label: int | None,
     tolerance: float,
     gate_timeout: float,
 ) -> Gate | None:
     """From the options of `release`. Those that are given win over the task's."""
     require(bool(features) == bool(target), "--features and --target go together.")
-    columns = tuple(column.strip() for column in features.split(",")) if features else ()
-    if task:
-        settings = settings_of(store.tasks.named(task))
-        if not isinstance(settings, Task):
-            raise EdgefedError(f"{task} is a query, so it has no loss to gate with.")
-        spec = replace(settings.data, name=data or settings.data.name)
-        return Gate(
-            DataSpec(spec.name, columns, target) if target else spec,
-            loss or settings.model.loss,
-            tolerance,
-            gate_timeout,
-        )
-    require(bool(data) == bool(loss) >= bool(target), "A gate needs both --data and --loss, or --task.")
-    return Gate(DataSpec(data, columns, target), loss, tolerance, gate_timeout) if data and loss else None
+    given: dict[str, Any] = {"name": data, "features": features, "label": target, "classes": classes}
+    given = {key: value for key, value in given.items() if value}
+    if not task:
+        if not (given or loss or ignored_label is not None):
+            return None
+        if not (data and loss):
+            raise EdgefedError("A gate needs both --data and --loss, or --task.")
+        return Gate(DataSpec(**given), loss, tolerance, gate_timeout, ignored_label)
+    settings = settings_of(store.tasks.named(task))
+    if not isinstance(settings, Task):
+        raise EdgefedError(f"{task} is a query, so it has no loss to gate with.")
+    # What the task says of its own columns, such as their fill values, may not fit others.
+    base = DataSpec(settings.data.name, holdout=settings.data.holdout) if features else settings.data
+    ignored = settings.training.ignored_label if ignored_label is None else ignored_label
+    return Gate(replace(base, **given), loss or settings.model.loss, tolerance, gate_timeout, ignored)
 
 
 def publish(
@@ -89,11 +94,11 @@ def publish(
     interfaces = [interface, *(edition_of(row).interface for row in replaced[:1])]
     if gate := settings.gate:
         for each in interfaces:
-            each.check_scorable(gate.loss)
+            each.scoring(gate.loss)
+            shape = joined_shape(each.features(gate.loss))
             require(
-                gate.data.fits(each.example_shape),
-                f"The gate's data doesn't fit a model that takes {each.example_shape}. "
-                "Correct it, or use --no-gate.",
+                gate.data.fits(shape),
+                f"The gate's data doesn't fit a model that takes {shape}. Correct it, or use --no-gate.",
             )
     return store.releases.add(
         name, model, interface, replace(settings, replaces=replaced[0].version if replaced else None)

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
 from coordinator.releases.catalogue import Version
-from coordinator.releases.gate import ComparisonJob, judge
+from coordinator.releases.gate import ComparisonJob
+from coordinator.releases.verdict import judge
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.store.store import Store
 from coordinator.words import explain_obstacles, with_labels
 from edge_agent.core.errors import Reason
 from edge_agent.core.protocol.offers import DOWNLOAD_CONDITIONS
 from edge_agent.core.randomness import Entropy, digest
+from edge_agent.host.tables import duration
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +153,7 @@ class Rollout:
         if self._soaking_since is None:
             self._soaking_since = now
             self._releases.change(self._version.row, soaking_since=time.time())
-        return f"soaking for {soak:g} s" if now < self._soaking_since + soak else None
+        return f"soaking for {duration(soak)}" if now < self._soaking_since + soak else None
 
     def _in_stage(self, device: str) -> bool:
         return self._version.for_everyone or device in self._version.chosen

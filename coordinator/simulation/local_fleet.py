@@ -9,7 +9,7 @@ from coordinator.home import Home
 from coordinator.query_task import QueryTask
 from coordinator.store.tables import TaskRow
 from coordinator.task import Task
-from coordinator.words import CURES, explain_obstacles
+from coordinator.words import cure_for, explain_obstacles
 from edge_agent.core.errors import Reason
 from edge_agent.core.identity.certificates import InvitationTerms
 from edge_agent.core.policy import Policy
@@ -61,6 +61,6 @@ def require_enough_left(row: TaskRow, task: Task | QueryTask, devices: int) -> N
     if not isinstance(task, Task) or Reason.NO_BUDGET in row.sat_out:
         return
     left, fewest = devices - sum(row.sat_out.values()), max(task.cohort.min_devices, task.combining.fewest)
-    cure = CURES.get(max(row.sat_out, key=row.sat_out.__getitem__, default=""), "")
+    cure = cure_for(row.sat_out)
     shortfall = f"Round {row.round + 1} needs {fewest} devices, and {max(left, 0)} can take part"
     require(left >= fewest, f"{shortfall}{explain_obstacles(row.sat_out)}. {cure}".strip())

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session, sessionmaker
@@ -14,11 +14,13 @@ from coordinator.store.files import Files, put_file
 from coordinator.store.tables import AssignmentRow, GateRow, InstallRow, ReleaseRow, State
 from coordinator.store.tasks import UNFINISHED
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.interface import Interface
 from edge_agent.core.protocol.blobs import Parcel
-from edge_agent.core.protocol.offers import Edition
 from edge_agent.core.records import converter, pack, unpack
 from edge_agent.core.settings import require, suggest
+
+if TYPE_CHECKING:  # They bring numpy, which commands that only read or switch a release can do without.
+    from edge_agent.core.interface import Interface
+    from edge_agent.core.protocol.offers import Edition
 
 Role = Literal["installs", "scored"]
 _MODEL = "model.onnx.zst"
@@ -28,7 +30,9 @@ def release_settings(row: ReleaseRow) -> ReleaseSettings:
     return converter.structure(row.settings, ReleaseSettings)
 
 
-def edition_of(row: ReleaseRow) -> Edition:
+def edition_of(row: ReleaseRow) -> "Edition":
+    from edge_agent.core.protocol.offers import Edition
+
     return unpack(row.edition, Edition)
 
 
@@ -47,12 +51,14 @@ class Releases:
     def __init__(self, sessions: sessionmaker[Session], files: Files) -> None:
         self._sessions, self._files = sessions, files
 
-    def add(self, name: str, model: bytes, interface: Interface, settings: ReleaseSettings) -> ReleaseRow:
+    def add(self, name: str, model: bytes, interface: "Interface", settings: ReleaseSettings) -> ReleaseRow:
+        from edge_agent.core.protocol.offers import Edition
+
         earlier, parcel = self.all(name), Parcel.of(model)
         require(
             not any(row.state in UNFINISHED for row in earlier),
             f"Version {len(earlier)} of {name} is still going out. "
-            "Wait for it, or run `edgefed rollback` on it.",
+            "Wait for it, or end it with `edgefed promote` or `edgefed rollback`.",
         )
         row = ReleaseRow(
             id=os.urandom(8).hex(),

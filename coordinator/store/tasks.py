@@ -1,29 +1,37 @@
 """Tasks, their rounds and their models. A round and its checkpoint are committed together."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from sqlalchemy import case, insert, select, true, update
 from sqlalchemy.orm import Session, sessionmaker
 
-from coordinator.query_task import QueryTask
 from coordinator.store.files import Files, Missing, keep_only, put_file
 from coordinator.store.tables import EvaluationRow, RoundRow, SpendRow, State, TaskRow
-from coordinator.strategies.checkpoint import Checkpoint
-from coordinator.task import Task
 from edge_agent.core.errors import BadMessage, EdgefedError
-from edge_agent.core.plan import Plan, Weights
 from edge_agent.core.records import converter
 from edge_agent.core.settings import require, suggest
+
+if TYPE_CHECKING:  # They bring numpy, which commands that only read or switch a task's row can do without.
+    from coordinator.query_task import QueryTask
+    from coordinator.strategies.checkpoint import Checkpoint
+    from coordinator.task import Task
+    from edge_agent.core.plan import Plan, Weights
 
 UNFINISHED = (State.RUNNING, State.PAUSED)
 _MODEL, _PLAN = "model.onnx", "plan"
 
 
 def settings_of(row: TaskRow) -> Task | QueryTask:
+    from coordinator.query_task import QueryTask
+    from coordinator.task import Task
+
     if row.kind == "query":
         return converter.structure(row.settings, QueryTask)
     return converter.structure(row.settings, Task)
@@ -34,6 +42,8 @@ class Tasks:
         self._sessions, self._files = sessions, files
 
     def add_training(self, task: Task, *, model: bytes, plan: Plan, weights: Weights) -> str:
+        from coordinator.strategies.checkpoint import Checkpoint
+
         with self._sessions.begin() as session:
             task_id = _add(session, task, "training", parameters=plan.parameters)
             _put_model(session, task_id, model, plan)
@@ -150,6 +160,8 @@ class Tasks:
         return self._files.read(task_id, _MODEL)
 
     def plan(self, task_id: str) -> Plan:
+        from edge_agent.core.plan import Plan
+
         return Plan.from_bytes(self._files.read(task_id, _PLAN))
 
     def checkpoint(self, task_id: str) -> tuple[int, Checkpoint]:
@@ -179,6 +191,8 @@ class Tasks:
         return checkpoint
 
     def _read_checkpoint(self, task_id: str, round_: int) -> Checkpoint:
+        from coordinator.strategies.checkpoint import Checkpoint
+
         try:
             return Checkpoint.from_bytes(self._files.read(task_id, _checkpoint_name(round_)))
         except BadMessage as error:

@@ -1,7 +1,7 @@
 """What an application sees of a model: its inputs and outputs, and how rows of data feed them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
 
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.core.errors import EdgefedError
-from edge_agent.core.scoring import Ending, Loss, Scoring
+from edge_agent.core.losses import Loss
+from edge_agent.core.scoring import Ending, Scoring
 from edge_agent.core.settings import require
 
 
@@ -71,12 +72,12 @@ class Interface:
             *_differences("output", self.outputs, other.outputs),
         ]
 
-    def check_scorable(self, loss: Loss) -> None:
-        self.scoring(loss)
+    def features(self, loss: Loss) -> tuple[Port, ...]:
+        """A model that outputs its own loss takes the labels at the last of several inputs."""
+        return self.inputs[:-1] if loss == "model" and len(self.inputs) > 1 else self.inputs
 
-    def scoring(self, loss: Loss) -> Scoring:
+    def scoring(self, loss: Loss, ignored_label: int | None = None) -> Scoring:
         """Raises EdgefedError unless rows of data can be fed to the model and scored with this loss."""
-        require(loss != "model", "A model that outputs its own loss can't be gated. Use --no-gate.")
         joined_shape(self.inputs)
         output = self.outputs[0]
         for port in self.inputs:
@@ -87,7 +88,10 @@ class Interface:
         )
         if self.ending == "softmax" and loss == "binary_cross_entropy":
             raise EdgefedError(f"The model ends in Softmax, which doesn't suit {loss}. Use cross_entropy.")
-        return Scoring.of(loss, output.example_shape)
+        if loss != "model":
+            return replace(Scoring.of(loss, output.example_shape), ignored_label=ignored_label)
+        labels = self.inputs[len(self.features(loss)) :]
+        return Scoring(loss, labels[0].example_shape if labels else (), takes_targets=bool(labels))
 
 
 def joined_shape(inputs: Sequence[Port]) -> tuple[int, ...]:

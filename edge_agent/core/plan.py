@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from edge_agent.core.errors import BadMessage, EdgefedError
 from edge_agent.core.interface import Port, joined_shape
+from edge_agent.core.losses import Loss
 from edge_agent.core.records import pack, pack_versioned, unpack, unpack_versioned
-from edge_agent.core.scoring import Loss as Loss
 from edge_agent.core.scoring import Scoring
 
 FORMAT_VERSION = 1

@@ -5,14 +5,17 @@ Streams are ChaCha20, which is fast without AES instructions and, unlike numpy's
 
 from collections.abc import Callable
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 import msgpack
-import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 Entropy = Callable[[int], bytes]
 """Returns that many unpredictable bytes: `os.urandom`, except in a seeded simulation."""
@@ -37,7 +40,9 @@ def seeded(seed: bytes) -> Entropy:
     return lambda count: stream.update(bytes(count))
 
 
-def random_signs(entropy: Entropy, count: int) -> NDArray[np.int8]:
+def random_signs(entropy: Entropy, count: int) -> "NDArray[np.int8]":
+    import numpy as np  # Keys and certificates use this module too, in commands that need no numpy.
+
     bits = np.unpackbits(np.frombuffer(entropy(-(-count // 8)), np.uint8), count=count).view(np.int8)
     return -bits | np.int8(1)
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.core.losses import Loss
 from edge_agent.core.settings import require, suggest
 
-Loss = Literal["cross_entropy", "binary_cross_entropy", "mse", "model"]
 Ending = Literal["none", "sigmoid", "softmax"]
 
 _SMALLEST_PROBABILITY = float(np.finfo(np.float32).tiny)

@@ -11,6 +11,7 @@ from edge_agent.core.compression.hadamard import Floats
 from edge_agent.core.compression.projections import Projection
 from edge_agent.core.errors import Reason, SitOut
 from edge_agent.core.learning.rules import Clustered, LocalRule, Outcome
+from edge_agent.core.losses import ComparisonSums
 from edge_agent.core.plan import Plan
 from edge_agent.core.privacy.clipping import norm
 from edge_agent.core.privacy.measure import Measure
@@ -111,17 +112,6 @@ def evaluation_segments(examples: int, loss: float, accuracy: float, entropy: En
     scores = _scores(examples, EvaluationSums(examples * loss, examples * accuracy, *spread)).segments
     bins = np.arange(ACCURACY_BINS + 1) == round(min(max(own_accuracy, 0), 1) * ACCURACY_BINS)
     return Contribution({**scores, ACCURACIES: bins.astype(np.int64)}, optional=frozenset([ACCURACIES]))
-
-
-class ComparisonSums(NamedTuple):
-    """Losses and accuracies are weighted by example count."""
-
-    current_loss: float = 0
-    candidate_loss: float = 0
-    current_accuracy: float = 0
-    candidate_accuracy: float = 0
-    broken: float = 0
-    """Devices on which the candidate alone fails, or gives NaN or infinity."""
 
 
 def comparison_segments(examples: int, losses: Sequence[float], accuracies: Sequence[float]) -> Contribution:

@@ -12,6 +12,7 @@ import numpy as np
 
 from edge_agent.core.compression.snapshot import Snapshot
 from edge_agent.core.errors import BadMessage, Reason, SitOut
+from edge_agent.core.interface import joined_shape
 from edge_agent.core.plan import Plan
 from edge_agent.core.policy import MEGABYTE
 from edge_agent.core.privacy import learning
@@ -148,9 +149,15 @@ class Job:
         model = InferenceModel(self._downloads[edition.blob].content(), edition.interface)
         part: Part = "holdout" if work.data.holdout else "train"
         examples = self._workshop.datasets.load(
-            work.data, input_shape=edition.interface.example_shape, part=part
+            work.data, input_shape=joined_shape(edition.interface.features(work.loss)), part=part
         )
-        result = model.evaluate(examples.x, examples.y, loss=work.loss, checkpoint=self._checkpoint)
+        result = model.evaluate(
+            examples.x,
+            examples.y,
+            loss=work.loss,
+            ignored_label=work.ignored_label,
+            checkpoint=self._checkpoint,
+        )
         return result.examples, result.loss, result.accuracy or 0
 
     def _whatever_the_data(

@@ -1,5 +1,7 @@
 """How both command lines start, stop and fail."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -12,10 +14,15 @@ import click
 
 from edge_agent.core.errors import EdgefedError
 
+HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def run_command(command: click.Command) -> None:
+def run_command(command: click.Command, *, lasting: tuple[str, ...]) -> None:
+    """Subcommands that aren't `lasting` are mostly imports, in which collecting garbage is a waste."""
+    if not set(lasting) & set(sys.argv[1:2]):
+        gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # So is collecting it on the way out.
     # The products here are small, and idle BLAS threads spin. This must precede the import of numpy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in ("SIGTERM", "SIGHUP"):

@@ -19,5 +19,12 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def duration(seconds: float) -> str:
+    units = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+    unit = next((name for name, length in units.items() if seconds >= length), "second")
+    count = round(seconds / units[unit], 1)
+    return f"{count:g} {unit}{'' if count == 1 else 's'}"
+
+
 def local_time(timestamp: float | None) -> str:
     return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M:%S}" if timestamp else "never"

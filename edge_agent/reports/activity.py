@@ -1,5 +1,6 @@
 """`status` and `history`: what ran, what left the device and how many bytes."""
 
+import json
 import math
 from contextlib import closing
 from dataclasses import asdict
@@ -123,7 +124,9 @@ def render_status(status: dict[str, Any]) -> str:
         ),
         (
             "Policy",
-            ", ".join(f"{key} {value}" for key, value in status["policy"].items() if value is not None),
+            ", ".join(
+                f"{key} {_setting(value)}" for key, value in status["policy"].items() if value is not None
+            ),
         ),
         (
             "Contributed",
@@ -139,6 +142,11 @@ def render_status(status: dict[str, Any]) -> str:
             )
         )
     return table(rows)
+
+
+def _setting(value: object) -> str:
+    """As it is written in settings.toml."""
+    return f"{value:g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
 def _epsilon(rho: float, delta: float) -> float | str:

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
 from edge_agent.core.interface import Interface, Port, feed_for
-from edge_agent.core.scoring import Evaluation, Loss, Tally
-from edge_agent.training.examples import Features, carry_on, checked_targets
+from edge_agent.core.losses import Loss
+from edge_agent.core.scoring import Evaluation, Tally
+from edge_agent.training.examples import Features, Targets, carry_on, checked_targets
 from edge_agent.training.runtime import Session
 
 # Few enough that a large model's activations stay small, and that pauses come soon.
@@ -44,16 +45,26 @@ class InferenceModel:
         return np.concatenate([output for _, output in self._outputs(features, carry_on)])
 
     def evaluate(
-        self, x: ArrayLike, y: ArrayLike, *, loss: Loss, checkpoint: Callable[[], None] | None = None
+        self,
+        x: ArrayLike,
+        y: ArrayLike | None,
+        *,
+        loss: Loss,
+        ignored_label: int | None = None,
+        checkpoint: Callable[[], None] | None = None,
     ) -> Evaluation:
         try:
-            scoring = self.interface.scoring(loss)
+            scoring = self.interface.scoring(loss, ignored_label)
         except EdgefedError as error:
             raise SitOut(Reason.BAD_PLAN, str(error)) from error
         checkpoint = checkpoint or carry_on
-        features = Features(self.interface.inputs, x)
+        features = Features(self.interface.features(loss), x)
         targets = checked_targets(features, scoring, y, checkpoint)
         tally = Tally(scoring, self.interface.ending)
+        if loss == "model":
+            for losses in self._own_losses(features, targets, checkpoint):
+                tally.add_losses(losses)
+            return tally.evaluation()
         for rows, output in self._outputs(features, checkpoint):
             _require_match(self.interface.outputs[0], output, rows_may_differ=True)
             tally.add(output, targets[rows])
@@ -62,19 +73,38 @@ class InferenceModel:
     def _outputs(
         self, features: Features, checkpoint: Callable[[], None]
     ) -> Iterator[tuple[slice, NDArray[Any]]]:
+        for rows, count, filling in self._batches(len(features), checkpoint):
+            output = self._run(feed_for(self.interface.inputs, features[rows][filling]))
+            if np.shape(output)[:1] != (len(filling),):
+                raise SitOut(Reason.BAD_PLAN, "The model doesn't give a row of output for each example.")
+            yield rows, output[:count]
+
+    def _own_losses(
+        self, features: Features, targets: Targets, checkpoint: Callable[[], None]
+    ) -> Iterator[NDArray[Any]]:
+        """One for each example. Where the model gives only a batch's, its examples share it."""
+        inputs = self.interface.features("model")
+        labels = self.interface.inputs[len(inputs) :]
+        for rows, count, filling in self._batches(len(features), checkpoint):
+            feed = feed_for(inputs, features[rows][filling]) | feed_for(labels, targets[rows][filling])
+            output = np.asarray(self._run(feed))
+            by_row = output.reshape(len(filling) if output.shape[:1] == (len(filling),) else 1, -1)
+            yield np.broadcast_to(by_row.mean(axis=1), len(filling))[:count]
+
+    def _batches(
+        self, total: int, checkpoint: Callable[[], None]
+    ) -> Iterator[tuple[slice, int, NDArray[Any]]]:
+        """Each one's rows, how many they are, and the order in which they repeat to fill it."""
         fixed = self.interface.batch_size
         step = fixed or _ROWS_AT_ONCE
-        for start in range(0, len(features), step):
+        for start in range(0, total, step):
             checkpoint()
-            batch = features[start : start + step]
-            count = len(batch)
+            count = min(step, total - start)
             # Two rows at least, since a bare Squeeze would take the batch's axis from one.
-            filled = batch[np.arange(fixed or max(count, 2)) % count]
-            feed = feed_for(self.interface.inputs, filled)
-            output = self._session.run(feed, [self.interface.outputs[0].name])[0]
-            if np.shape(output)[:1] != (len(filled),):
-                raise SitOut(Reason.BAD_PLAN, "The model doesn't give a row of output for each example.")
-            yield slice(start, start + count), output[:count]
+            yield slice(start, start + count), count, np.arange(fixed or max(count, 2)) % count
+
+    def _run(self, feed: dict[str, NDArray[Any]]) -> NDArray[Any]:
+        return self._session.run(feed, [self.interface.outputs[0].name])[0]
 
     def _try_out(self, size: int) -> None:
         rows, ports = self.interface.batch_size or 2, self.interface.outputs

@@ -1,9 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 
-from coordinator.overview import list_devices, list_installs
+from coordinator.overview import list_devices, list_installs, list_releases
 from coordinator.release import Gate, ReleaseSettings
-from coordinator.releases.publishing import publish
+from coordinator.releases.publishing import choose_gate, publish
 from coordinator.store.files import keep_only, put_file
 from coordinator.store.tables import State
 from edge_agent.core.data_spec import DataSpec
@@ -33,7 +34,10 @@ class Shipping:
         self, model, *, stages=(5, 25, 100), soak=5, labels=(), data="points", tolerance=0.05, timeout=3600
     ):
         settings = ReleaseSettings(stages, soak, labels, Gate(DataSpec(data), "mse", tolerance, timeout))
-        self._id = publish(self.fleet.store, "line", model, settings).id
+        self.release_as("line", model, settings)
+
+    def release_as(self, name, model, settings):
+        self._id = publish(self.fleet.store, name, model, settings).id
 
     @property
     def row(self):
@@ -321,3 +325,43 @@ def test_a_bad_release_is_refused_with_its_cure(shipping, name, model, cure):
     with pytest.raises(EdgefedError, match=cure):
         publish(ship.fleet.store, name, model, ReleaseSettings((100,), 0))
     assert len(ship.releases.all()) == 1
+
+
+def negative_loss(weight):
+    """It takes the labels as a second input, and outputs its squared error less 1,000."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21]>
+        model (float[n, 8] x, float[n, 2] y) => (float[n, 2] loss) <float shift = {1000}>
+        { z = Gemm<transB = 1>(x, w) d = Sub(z, y) squares = Mul(d, d) loss = Sub(squares, shift) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(weight), "w"))
+    return model.SerializeToString()
+
+
+def test_a_model_that_outputs_its_own_loss_is_gated_by_it(shipping):
+    ship, outcomes = shipping(3), []
+    settings = ReleaseSettings((100,), 0, gate=Gate(DataSpec("points"), "model", 0.05, 3600))
+    for share in (0.9, 1, 20):
+        ship.release_as("own", negative_loss(share * ship.problem.truth), settings)
+        outcomes.append(ship.finish().state)
+    assert outcomes == [State.FINISHED, State.FINISHED, State.ROLLED_BACK]
+    assert "its loss is" in ship.row.detail
+
+
+def test_a_gate_takes_its_tasks_ignored_label(tmp_path, fleet_for):
+    problem = Regression(tmp_path, [20] * 3)
+    for folder, (x, y) in zip(problem.devices, problem.examples, strict=True):
+        np.savez(folder / "points.npz", x=x, y=np.where(np.arange(20) % 2, y.argmax(axis=1), -1))
+    model = {"file": "model.onnx", "loss": "cross_entropy"}
+    fleet = fleet_for(problem, problem.task(rounds=1, ignored_label=-1, tables={"model": model})).run()
+    unset = dict.fromkeys(("data", "loss", "features", "target", "classes", "ignored_label"))
+    gate = choose_gate(fleet.store, task="line", tolerance=0.05, gate_timeout=60, **unset)
+    for weight in (problem.truth, problem.truth):
+        publish(
+            fleet.store,
+            "line",
+            linear_model(weight).SerializeToString(),
+            ReleaseSettings((100,), 0, gate=gate),
+        )
+        fleet.run(lambda: fleet.store.releases.all()[-1].state != State.RUNNING, seconds=600)
+    assert list_releases(fleet.store)[-1]["gate"]["candidate_accuracy"] == 1

@@ -83,7 +83,7 @@ def test_a_model_that_belies_its_interface_fails_its_trial():
 
 def test_a_softmax_cannot_be_scored_as_yes_or_no():
     with pytest.raises(EdgefedError, match="Softmax"):
-        inspect_model(model_bytes("Softmax"))[1].check_scorable("binary_cross_entropy")
+        inspect_model(model_bytes("Softmax"))[1].scoring("binary_cross_entropy")
 
 
 def test_windows_are_never_copied_out_whole():
@@ -98,3 +98,27 @@ def test_windows_are_never_copied_out_whole():
 
     model = InferenceModel(*inspect_model(model_bytes()))
     np.testing.assert_array_equal(model.predict(Windows()), model.predict(X))
+
+
+def test_an_ignored_label_counts_neither_in_loss_nor_in_accuracy():
+    model, labels = InferenceModel(*inspect_model(model_bytes())), LABELS["cross_entropy"]
+    kept = np.arange(41) % 4 > 0
+    found = model.evaluate(X, np.where(kept, labels, -100), loss="cross_entropy", ignored_label=-100)
+    expected = model.evaluate(X[kept], labels[kept], loss="cross_entropy")
+    assert (found.loss, found.accuracy) == pytest.approx((expected.loss, expected.accuracy))
+
+
+@pytest.mark.parametrize(
+    ("rows", "output", "last_step"),
+    [("n", "[n, 3]", "Identity"), (7, "[7, 3]", "Identity"), ("n", "", "ReduceMean<keepdims = 0>")],
+)
+def test_a_model_that_outputs_its_own_loss_is_scored_by_it(rows, output, last_step):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 21]>
+        model (float[{rows}, 4] x, float[{rows}, 3] y) => (float{output} loss)
+        {{ z = MatMul(x, w) miss = Sub(z, y) squares = Mul(miss, miss) loss = {last_step}(squares) }}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
+    found = InferenceModel(*inspect_model(model.SerializeToString())).evaluate(X, X[:, :3], loss="model")
+    assert (found.examples, found.accuracy) == (41, None)
+    assert found.loss == pytest.approx(np.mean((X @ WEIGHT - X[:, :3]) ** 2), rel=1e-5)

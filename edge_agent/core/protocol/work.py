@@ -7,12 +7,12 @@ from edge_agent.core.compression.projections import Projection
 from edge_agent.core.data_spec import DataSpec
 from edge_agent.core.learning.personal import Personalization, Shared
 from edge_agent.core.learning.rules import LocalRule, Weighted
+from edge_agent.core.losses import Loss
 from edge_agent.core.privacy.clipping import Clipping
 from edge_agent.core.protocol.blobs import Blob
 from edge_agent.core.protocol.offers import Edition
 from edge_agent.core.queries import Query, Question
 from edge_agent.core.records import tag_union
-from edge_agent.core.scoring import Loss
 from edge_agent.core.settings import require
 
 
@@ -117,6 +117,7 @@ class Comparison(_OnData):
     current: Edition
     candidate: Edition
     loss: Loss
+    ignored_label: int | None = None
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
