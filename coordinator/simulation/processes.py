@@ -100,7 +100,8 @@ class ProcessFleet:
             home.path.mkdir(parents=True)
             home.data.symlink_to(folder, target_is_directory=True)
             home.settings_file.write_text(FULL_PRIORITY)
-        while self.server and not any(SERVING in line for line in self.server.lines()):
+        # The line after that one says whether the broker was reached.
+        while self.server and not any(SERVING in line for line in self.server.lines()[:-1]):
             self.require_serving()
             time.sleep(0.02)
         try:  # One goes alone, so that a broker that isn't there is waited for once.

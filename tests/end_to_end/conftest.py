@@ -19,6 +19,12 @@ def mosquitto_url(needs_mosquitto, tmp_path):
 
 
 @pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
 def site(tmp_path):
     with ExitStack() as stack:
         yield Site(tmp_path, stack)

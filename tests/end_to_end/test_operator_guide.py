@@ -7,11 +7,9 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from coordinator.simulation.processes import free_port
 from edge_agent import Agent
@@ -56,12 +54,6 @@ def on_loopback(line, port):
     addresses = re.findall(r"--(?:listen|address|broker|dashboard)[ =](\S+)", line)
     assert all(address.endswith(f"127.0.0.1:{port}") for address in addresses), line
     return line
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 def test_the_guide_leads_from_an_empty_server_to_a_released_model(site, tmp_path, stack):

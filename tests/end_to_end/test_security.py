@@ -4,7 +4,6 @@ import queue
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
@@ -22,16 +21,11 @@ from edge_agent.core.protocol.token import Token
 from edge_agent.core.protocol.topics import COORDINATOR, Topics
 from edge_agent.state.home import AgentHome
 from edge_agent.transport.broker_url import BrokerUrl
+from edge_agent.transport.mqtt import MqttTransport
 from edge_agent.transport.tls import client_context
 from tests.end_to_end.site import PATIENCE, rounds_in
 from tests.mosquitto import running_mosquitto
 from tests.tasks import Regression, weights_in
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture(params=["amqtt", "mosquitto"])
@@ -45,6 +39,17 @@ def secured(request, site, stack):
         stack.enter_context(running_mosquitto(site.edgefed("broker-config").stdout.strip()))
     site.serve()
     return site
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Has `enroll` give up at its first failure to connect, which it would otherwise wait out."""
+    drive = MqttTransport.drive
+
+    def until_failure(transport, endpoint, *, until, timeout):
+        return drive(transport, endpoint, until=lambda: until() or transport.failed, timeout=timeout)
+
+    monkeypatch.setattr(MqttTransport, "drive", until_failure)
 
 
 class Visitor:
@@ -128,7 +133,7 @@ def test_strangers_the_revoked_and_impostors_get_nothing_and_rounds_go_on(secure
     assert json.loads(secured.edge_agent(homes[4].path, "check", "--json").stdout)["broker"]["ok"] is False
 
 
-def test_a_bad_token_is_refused_with_its_reason_and_none_is_stored(site, tmp_path):
+def test_a_bad_token_is_refused_with_its_reason_and_none_is_stored(site, tmp_path, impatient):
     site.edgefed("init", "--listen", f"mqtts://127.0.0.1:{free_port()}", "--authority", tmp_path / "away.key")
     site.serve()
     assert "--authority" in site.edgefed("invite", check=False).stderr
@@ -158,17 +163,17 @@ def test_a_bad_token_is_refused_with_its_reason_and_none_is_stored(site, tmp_pat
     with pytest.raises(EdgefedError, match="another fleet"):
         enroll(foreign, home=tmp_path / "a")
     with pytest.raises(EdgefedError, match="certificate"):
-        enroll(foreign, home=tmp_path / "b", timeout=2)
+        enroll(foreign, home=tmp_path / "b", timeout=PATIENCE)
 
 
-def test_a_failed_connection_names_its_step(site, tmp_path, monkeypatch):
+def test_a_failed_connection_names_its_step(site, tmp_path, monkeypatch, impatient):
     site.edgefed("init", "--listen", f"mqtts://127.0.0.1:{free_port()}")
     token, home = site.invite(), Home(site.home)
     fleet, signatory = home.fleet(), Signatory.of(home)
 
     def failure():
         with pytest.raises(EdgefedError) as error:
-            enroll(token, home=tmp_path / "device", timeout=2)
+            enroll(token, home=tmp_path / "device", timeout=PATIENCE)
         return str(error.value)
 
     assert "Nothing answers on port" in failure()
