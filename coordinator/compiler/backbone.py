@@ -18,7 +18,7 @@ from coordinator.compiler.model_file import names_read, needed_nodes
 from coordinator.compiler.modes import in_training
 from coordinator.compiler.running import run_model
 from coordinator.compiler.signature import Signature
-from edge_agent.core.interface import Port, feed_for, join_rows
+from edge_agent.core.interface import Port, feed_for, filled_up, join_rows
 from edge_agent.core.plan import Backbone
 
 # A front is worth splitting off if it holds a layer, or what only the runtime can give a shape.
@@ -56,7 +56,7 @@ class Front:
         if self.model is None:
             return x
         names, rows = [port.name for port in self.ports], self.signature.rows or max(len(x), 2)
-        chunks = (x[np.arange(start, start + rows) % len(x)] for start in range(0, len(x), rows))
+        chunks = (filled_up(x[start : start + rows], rows) for start in range(0, len(x), rows))
         return np.concatenate([join_rows(self._run(names, c)) for c in chunks], dtype=np.float32)[: len(x)]
 
     def backbone(self, rows: int) -> Backbone | None:

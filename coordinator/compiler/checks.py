@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from coordinator.compiler.backbone import Front
 from coordinator.compiler.graph import Value
 from coordinator.compiler.network import BATCH_CURE, Network
-from coordinator.compiler.running import evaluate, run_model
+from coordinator.compiler.running import evaluate, evaluate_each, run_model
+from edge_agent.core.interface import filled_up
 from edge_agent.core.plan import Weights
 from edge_agent.core.settings import require
 
@@ -63,10 +64,8 @@ def require_filling_ignored(network: Network, front: Front, values: Weights) -> 
     fixed = {form.row_shares: shares[:, None]} | {
         flips: np.ones(flips.shape, np.uint8) for flips in form.coins
     }
-    first, second = (
-        evaluate(list(form.statistics.values()), arrays_for(network, front, rows, values) | fixed)
-        for rows in (x, np.concatenate([x[:-1], x[:1]]))
-    )
+    trials = [arrays_for(network, front, rows, values) | fixed for rows in (x, filled_up(x[:-1], len(x)))]
+    first, second = evaluate_each(list(form.statistics.values()), trials)
     require(
         all(
             np.array_equal(*pair, equal_nan=True) or close(*pair, 1e-5)

@@ -8,19 +8,17 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from coordinator.compiler.graph import (
-    ABSENT,
-    IR_VERSION,
-    OPSET,
-    Node,
-    Value,
-    node_proto,
-    nodes_in_order,
-    type_proto,
-)
-from edge_agent.core.plan import Tensor, numbered
+from coordinator.compiler.graph import ABSENT, Node, Value, nodes_in_order
+from coordinator.compiler.shapes import OPSET, node_proto, type_proto
+from edge_agent.core.plan import Tensor, name_in, numbered
 
+_IR_VERSION = 10
 _LARGEST_INLINE_BYTES = 4096
+
+
+def model_of(graph: onnx.GraphProto) -> bytes:
+    opsets = [helper.make_opsetid("", OPSET)]
+    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString())
 
 
 class Emitter:
@@ -40,14 +38,11 @@ class Emitter:
     def emit(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> bytes:
         """Only the inputs that the outputs need are declared."""
         graph = _Writer(inputs, self._share).write(outputs)
-        opsets = [helper.make_opsetid("", OPSET)]
-        return bytes(
-            helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString()
-        )
+        return model_of(graph)
 
     def _share(self, array: NDArray[Any]) -> str:
         index = self._shared.setdefault(Tensor.of(array), len(self._shared))
-        return list(numbered("constant", range(index + 1)))[-1]
+        return name_in("constant", index)
 
 
 class _Writer:
@@ -75,20 +70,18 @@ class _Writer:
         for node in nodes_in_order(outputs.values(), given):
             graph.node.append(self._node(node, [*map(name_of, node.inputs)], [*map(name_of, node.outputs)]))
         for name, value in outputs.items():
-            graph.output.append(helper.make_value_info(name, type_proto(value)))
+            graph.output.append(_port(name, value))
             if name_of(value) != name:
                 graph.node.append(helper.make_node("Identity", [name_of(value)], [name]))
 
     def _node(self, node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
         if not (body := node.get("_body")):
-            return node_proto(node, inputs, outputs)
+            return node_proto(node.operator, node.attributes, inputs, outputs)
         own = {value: next(self._fresh) for value in body.inputs}
-        graph = helper.make_graph(
-            [], "step", [helper.make_value_info(own[v], type_proto(v)) for v in own], []
-        )
+        graph = helper.make_graph([], "step", [_port(own[v], v) for v in own], [])
         captured = dict(zip(body.captured, inputs[len(own) :], strict=True))
         self._fill(graph, own | captured, {next(self._fresh): value for value in body.outputs})
-        proto = node_proto(node, inputs[: len(own)], outputs)
+        proto = node_proto(node.operator, node.attributes, inputs[: len(own)], outputs)
         proto.attribute.append(helper.make_attribute("body", graph))
         return proto
 
@@ -97,13 +90,17 @@ class _Writer:
             name = self._offered[value] if value.constant is None else self._share(value.constant)
             if name not in self._declared:
                 self._declared.add(name)
-                self._main.input.append(helper.make_value_info(name, type_proto(value)))
+                self._main.input.append(_port(name, value))
             return name
         tensor = numpy_helper.from_array(value.constant)
         if (key := tensor.SerializeToString()) not in self._inline:
             tensor.name = self._inline[key] = f"c{len(self._inline)}"
             self._main.initializer.append(tensor)
         return self._inline[key]
+
+
+def _port(name: str, value: Value) -> onnx.ValueInfoProto:
+    return helper.make_value_info(name, type_proto(value.shape, value.dtype))
 
 
 def _is_large(array: NDArray[Any]) -> bool:

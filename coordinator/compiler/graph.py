@@ -6,22 +6,19 @@ Asking twice for the same operation gives the same node, so repeated work drops 
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
-# The newest that the oldest supported ONNX Runtime runs in full.
-OPSET = 21
-IR_VERSION = 10
+from coordinator.compiler.shapes import Operand, Question, infer
+from coordinator.compiler.shapes import Shape as Shape
+from coordinator.compiler.shapes import ShapeError as ShapeError
 
-Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)
 
 # A constant of more values than this is never copied into another layout.
@@ -29,12 +26,6 @@ LARGE_CONSTANT = 1 << 14
 
 # Shape inference needs the content of shapes, axes and pads, never of anything this long.
 _LONGEST_SHAPE_ARGUMENT = 64
-# Earlier inference counts a window that starts in the padding, which torch and ONNX Runtime both drop.
-_INFERENCE_OPSETS = {"AveragePool": 22, "MaxPool": 22}
-
-
-class ShapeError(Exception):
-    """A node's inputs don't fit it, or its output's shape depends on the data."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +130,14 @@ def make_node(
 ) -> Node:
     """`outputs` is how many there are, or values of their shapes and types if these are known."""
     count = outputs if isinstance(outputs, int) else len(outputs)
-    key = (operator, *map(id, inputs), repr(sorted(attributes.items())), count)
-    if (node := _nodes.get(key)) is None:
-        node = Node(operator, tuple(inputs), attributes)
-        like = _infer(_Question(node, count)) if isinstance(outputs, int) else outputs
-        node.outputs.extend(Value(value.shape, value.dtype, node=node) for value in like)
-        _nodes[key] = node
+    text = repr(sorted(attributes.items())) if attributes else ""
+    if (node := _nodes.get(key := (operator, *map(id, inputs), text, count))) is None:
+        if isinstance(outputs, int):
+            kinds = infer(Question(operator, tuple(map(_operand, inputs)), count, text, attributes))
+        else:
+            kinds = [(value.shape, value.dtype) for value in outputs]
+        node = _nodes[key] = Node(operator, tuple(inputs), attributes)
+        node.outputs.extend(Value(shape, dtype, node=node) for shape, dtype in kinds)
     return node
 
 
@@ -243,13 +236,17 @@ def nodes_in_order(outputs: Iterable[Value], given: Collection[Value] = ()) -> l
 Rewrite = Callable[[Node, Node], Value | Sequence[Value] | None]
 
 
-def rewrite(outputs: Sequence[Value], change: Rewrite) -> list[Value]:
-    """Rebuilds a graph with the same shapes. `change` returns None to keep a node's form."""
+def rewrite(outputs: Sequence[Value], change: Rewrite, nodes: Sequence[Node] = ()) -> list[Value]:
+    """Rebuilds a graph with the same shapes. `change` returns None to keep a node's form.
+
+    `nodes` saves walking the graph, for a caller that has them in order.
+    """
     new: dict[Value, Value] = {}
-    for old in nodes_in_order(outputs):
-        inputs = tuple(new.get(value, value) for value in old.inputs)
+    for old in nodes or nodes_in_order(outputs):
+        inputs = tuple(map(new.get, old.inputs, old.inputs))
         node = old if inputs == old.inputs else make_node(old.operator, inputs, old.attributes, old.outputs)
-        changed = change(node, old) or ()
+        if not (changed := change(node, old) or ()) and node is old:
+            continue
         changed = [changed] if isinstance(changed, Value) else changed
         for before, after in zip(old.outputs, [*changed, *node.outputs[len(changed) :]], strict=False):
             assert before.shape == after.shape, f"{old.operator} was rewritten to another shape"
@@ -257,63 +254,9 @@ def rewrite(outputs: Sequence[Value], change: Rewrite) -> list[Value]:
     return [new.get(value, value) for value in outputs]
 
 
-def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.NodeProto:
-    standard = {name: value for name, value in node.attributes.items() if not name.startswith("_")}
-    return helper.make_node(node.operator, inputs, outputs, **standard)
-
-
-def type_proto(value: Value) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-
-
-class _Question:
-    """All that the shapes of a node's outputs depend on, which repeats far more often than the node."""
-
-    def __init__(self, node: Node, count: int) -> None:
-        inputs = [v if _is_argument(v) or v is ABSENT else Value(v.shape, v.dtype) for v in node.inputs]
-        self.node, self.count = Node(node.operator, tuple(inputs), node.attributes), count
-        kinds = [id(v) if _is_argument(v) or v is ABSENT else (v.shape, v.dtype) for v in inputs]
-        self._key = (node.operator, *kinds, repr(node.attributes), count)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Question) and self._key == other._key
-
-
-def _is_argument(value: Value) -> bool:
-    return value.constant is not None and value.size <= _LONGEST_SHAPE_ARGUMENT
-
-
-@lru_cache(maxsize=4096)
-def _infer(question: _Question) -> list[Value]:
-    values = []
-    for kind in _infer_types(question.node, question.count):
-        if not kind.HasField("shape") or not all(size.HasField("dim_value") for size in kind.shape.dim):
-            raise ShapeError("the shape of its output depends on the data")
-        shape = tuple(size.dim_value for size in kind.shape.dim)
-        values.append(Value(shape, helper.tensor_dtype_to_np_dtype(kind.elem_type)))
-    return values
-
-
-def _infer_types(node: Node, count: int) -> list[onnx.TypeProto.Tensor]:
-    names = ["" if value is ABSENT else f"input_{index}" for index, value in enumerate(node.inputs)]
-    given = {name: value for name, value in zip(names, node.inputs, strict=True) if name}
-    contents = {
-        name: numpy_helper.from_array(value.constant)
-        for name, value in given.items()
-        if value.constant is not None and value.size <= _LONGEST_SHAPE_ARGUMENT
-    }
-    outputs = [f"output_{index}" for index in range(count)]
-    try:
-        types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.operator, _INFERENCE_OPSETS.get(node.operator, OPSET)),
-            node_proto(node, names, outputs),
-            {name: type_proto(value) for name, value in given.items()},
-            contents,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise ShapeError(str(error).splitlines()[0]) from error
-    return [types.get(name, onnx.TypeProto()).tensor_type for name in outputs]
+def _operand(value: Value) -> Operand | None:
+    if value is ABSENT:
+        return None
+    array = value.constant
+    is_argument = array is not None and array.size <= _LONGEST_SHAPE_ARGUMENT and not array.dtype.hasobject
+    return value.shape, value.dtype, array.tobytes() if array is not None and is_argument else None

@@ -97,7 +97,7 @@ def _uses(graph: onnx.GraphProto) -> dict[str, list[_Use]]:
     origins = {tensor.name: tensor.name for tensor in graph.initializer}
     from_data, after_a_layer = {value.name for value in data_inputs(graph)}, set[str]()
     uses: dict[str, list[_Use]] = {}
-    for node in all_nodes(graph):
+    for node in all_nodes(graph.node):
         if node.op_type in MOVING and node.input[0] in origins:
             origins[node.output[0]] = origins[node.input[0]]
             continue

@@ -82,9 +82,8 @@ def _cut_at(graph: onnx.GraphProto, name: str) -> None:
 def _shape_of_output(model: onnx.ModelProto) -> tuple[int, ...]:
     trial = [(_TRIAL_SIZE,) * (len(read_port(value).shape) - 1) for value in data_inputs(model.graph)]
     signature = read_signature(model.graph, trial, own_loss=False)
-    return run_model(model.SerializeToString(), signature.feed(signature.made_up(signature.rows or 2, 0)))[
-        0
-    ].shape
+    feed = signature.feed(signature.made_up(signature.rows or 2, 0))
+    return run_model(model.SerializeToString(), feed)[0].shape
 
 
 def _append_head(

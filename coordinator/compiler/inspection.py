@@ -66,7 +66,7 @@ def _require_finite(graph: onnx.GraphProto) -> None:
     """Infinity is at home in a mask or a bound, so there it is let through."""
     limits = {
         name
-        for node in all_nodes(graph)
+        for node in all_nodes(graph.node)
         if node.op_type
         in ("Clip", "ConstantOfShape", "Equal", "Expand", "Max", "Min", "Pad", "Trilu", "Where")
         for name in node.input

@@ -36,10 +36,10 @@ def working_bytes(outputs: Sequence[Value]) -> int:
     """The most that is alive at once while a graph runs, its inputs and outputs aside."""
     nodes = nodes_in_order(outputs)
     last_reader = {_owner(value): node for node in nodes for value in node.inputs}
-    alive: set[Value] = set()
+    alive, results = set[Value](), set(outputs)
     held = peak = 0
     for node in nodes:
-        made = {value for value in node.outputs if _owner(value) is value}.difference(outputs)
+        made = {value for value in node.outputs if _owner(value) is value} - results
         alive |= made
         held += _bytes(made)
         peak = max(peak, held + _scratch_bytes(node))

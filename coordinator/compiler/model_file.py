@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
 
-from coordinator.compiler.graph import OPSET
+from coordinator.compiler.shapes import OPSET
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.protocol.blobs import MAX_BLOB_BYTES
 from edge_agent.core.settings import require
@@ -150,11 +150,11 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """With those of a subgraph just before the node that holds it."""
-    for node in graph.node:
+    for node in nodes:
         for subgraph in subgraphs(node):
-            yield from all_nodes(subgraph)
+            yield from all_nodes(subgraph.node)
         yield node
 
 

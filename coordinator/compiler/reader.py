@@ -10,14 +10,12 @@ from onnx.reference import ReferenceEvaluator
 from coordinator.compiler.graph import (
     ABSENT,
     LARGE_CONSTANT,
-    OPSET,
     Node,
     ShapeError,
     Value,
     constant,
     integers,
     make_node,
-    node_proto,
 )
 from coordinator.compiler.lowering import LOWERINGS
 from coordinator.compiler.model_file import (
@@ -28,6 +26,7 @@ from coordinator.compiler.model_file import (
     node_label,
     tensor_content,
 )
+from coordinator.compiler.shapes import OPSET, node_proto
 from edge_agent.core.errors import EdgefedError
 
 # Resolved while reading, into the nodes that they stand for.
@@ -113,7 +112,7 @@ def _evaluate(node: Node, outputs: int) -> list[Value]:
         "constant",
         list(feed),
         results,
-        [node_proto(node, names, results)],
+        [node_proto(node.operator, node.attributes, names, results)],
         [onnx.helper.make_opsetid("", OPSET)],
     )
     try:

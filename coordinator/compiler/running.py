@@ -8,10 +8,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from coordinator.compiler.emitter import Emitter
-from coordinator.compiler.graph import OPSET, Value, nodes_in_order
+from coordinator.compiler.graph import Value, nodes_in_order
 from coordinator.compiler.passes import finish
+from coordinator.compiler.shapes import OPSET
 from edge_agent.core.errors import EdgefedError, Reason, SitOut
 from edge_agent.training.runtime import Arrays, Session
+
+Given = Mapping[Value, NDArray[Any]]
 
 # What the runtime or a device's vetting says, and the cure for it.
 _CURES = {
@@ -43,10 +46,17 @@ def run_model(model: bytes, inputs: Arrays, outputs: Sequence[str] | None = None
         return Session(model, trusted=True).run(inputs, list(outputs) if outputs else None)
 
 
-def evaluate(outputs: Sequence[Value], given: Mapping[Value, NDArray[Any]]) -> list[NDArray[Any]]:
+def evaluate(outputs: Sequence[Value], given: Given) -> list[NDArray[Any]]:
     """Works values out as a plan would."""
+    return evaluate_each(outputs, [given])[0]
+
+
+def evaluate_each(outputs: Sequence[Value], trials: Sequence[Given]) -> list[list[NDArray[Any]]]:
+    """The same for several sets of arrays, with the graph loaded once."""
     outputs, emitter = finish(outputs), Emitter()
     read = {*outputs, *(value for node in nodes_in_order(outputs) for value in node.inputs)}
-    inputs = {f"x{index}": value for index, value in enumerate(given) if value in read}
+    inputs = {f"x{index}": value for index, value in enumerate(trials[0]) if value in read}
     graph = emitter.emit(inputs, {f"y{index}": value for index, value in enumerate(outputs)})
-    return run_model(graph, {name: given[value] for name, value in inputs.items()} | emitter.feed)
+    with with_cure():
+        session = Session(graph, trusted=True)
+        return [session.run({n: given[v] for n, v in inputs.items()} | emitter.feed) for given in trials]

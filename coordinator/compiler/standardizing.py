@@ -34,7 +34,7 @@ def standardize(
     require(
         bool(scales.all()), "`scale` can't be 0, as features are divided by it. Use 1 for a constant one."
     )
-    for node in all_nodes(graph):
+    for node in all_nodes(graph.node):
         node.input[:] = [_STANDARDIZED if name == port.name else name for name in node.input]
     # Constant nodes, unlike initialisers, are never taken for weights if the saved model is trained again.
     front = [

@@ -1,6 +1,6 @@
 """Lists everything in a model that can't be trained, all at once, before any shape is known."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
@@ -10,11 +10,11 @@ from coordinator.compiler.gradients.rule import unhandled
 from coordinator.compiler.lowering import LOWERINGS
 from coordinator.compiler.model_file import (
     STANDARD_DOMAINS,
+    all_nodes,
     attributes_of,
     names_read,
     needed_nodes,
     node_label,
-    subgraphs,
 )
 from coordinator.compiler.modes import in_training
 from coordinator.compiler.reader import STRUCTURAL
@@ -38,7 +38,7 @@ def require_supported(graph: onnx.GraphProto, outputs: Sequence[str], weights: C
     sources = {name: frozenset([name]) for name in weights}
     stored = {tensor.name for tensor in graph.initializer}
     problems, behind = [], set[str]()
-    for node in _flattened(needed_nodes(graph, outputs)):
+    for node in all_nodes(needed_nodes(graph, outputs)):
         read = [] if _is_discrete(node) else _values_read(node)
         moving = [index for index, name in enumerate(read) if name in sources]
         reaching = frozenset[str]().union(*(sources[read[index]] for index in moving))
@@ -112,10 +112,3 @@ def _is_discrete(node: onnx.NodeProto) -> bool:
 def _values_read(node: onnx.NodeProto) -> list[str]:
     """CastLike reads only the type of its second input."""
     return names_read(node)[: 1 if node.op_type == "CastLike" else None]
-
-
-def _flattened(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        for subgraph in subgraphs(node):
-            yield from _flattened(subgraph.node)
-        yield node

@@ -143,14 +143,14 @@ def _separate(graph: onnx.GraphProto, node: onnx.NodeProto, indices: list[int], 
 
 def _require_plain_folds(graph: onnx.GraphProto) -> None:
     """A Linear's transposed weight trains as the weight does. Anything else computed from one doesn't."""
-    folded = _folded_parameters(graph)
+    folded, parameters = _folded_parameters(graph), _parameters_by_placeholder(graph)
     copies = Counter(
         [t.name for t in graph.initializer] + [s for sources in folded.values() for s in sources]
     )
     for node in graph.node:
         for name in filter(folded.__contains__, node.input):
             source, *others = folded[name]
-            direct = source in map(_parameters_by_placeholder(graph).get, _placeholders(node))
+            direct = source in map(parameters.get, _placeholders(node))
             if others or copies[source] > 1 or not direct:
                 raise EdgefedError(
                     f"The exporter replaced {source!r} with a value made from it. {EXACT_EXPORT}"

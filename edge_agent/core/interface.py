@@ -53,10 +53,6 @@ class Interface:
         require(bool(self.inputs and self.outputs), "A model needs an input and an output.")
 
     @property
-    def gives_probabilities(self) -> bool:
-        return self.ending != "none"
-
-    @property
     def example_shape(self) -> tuple[int, ...]:
         return joined_shape(self.inputs)
 
@@ -105,6 +101,11 @@ def joined_shape(inputs: Sequence[Port]) -> tuple[int, ...]:
 def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Each example's parts end to end, in one flat row."""
     return np.concatenate([np.reshape(part, (len(part), prod(part.shape[1:]))) for part in parts], axis=1)
+
+
+def filled_up(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    """Repeats real rows, as zeros could make a model divide by zero, and NaN survives a weight of 0."""
+    return rows if len(rows) == size else rows[np.arange(size) % len(rows)]
 
 
 def feed_for(inputs: Sequence[Port], rows: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -42,8 +42,12 @@ Series = Literal["state", "next_state", "gradient", "anchor", "correction", "coi
 Item = TypeVar("Item")
 
 
+def name_in(series: Series, index: int) -> str:
+    return f"{series}_{index}"
+
+
 def numbered(series: Series, items: Iterable[Item]) -> dict[str, Item]:
-    return {f"{series}_{index}": item for index, item in enumerate(items)}
+    return {name_in(series, index): item for index, item in enumerate(items)}
 
 
 def require_shapes(weights: Mapping[str, NDArray[Any]], shapes: Mapping[str, tuple[int, ...]]) -> None:

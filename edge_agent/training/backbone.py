@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.core.interface import Port, feed_for, join_rows
+from edge_agent.core.interface import Port, feed_for, filled_up, join_rows
 from edge_agent.core.plan import KEPT_FEATURE_BYTES, Backbone
 from edge_agent.training.examples import Features, Rows
 from edge_agent.training.runtime import Session
@@ -43,6 +43,6 @@ class FeatureExtractor:
         for start in range(0, len(x), size):
             checkpoint()
             rows = x[start : start + size]
-            outputs = self._session.run(feed_for(self._inputs, rows[np.arange(size) % len(rows)]))
+            outputs = self._session.run(feed_for(self._inputs, filled_up(rows, size)))
             extracted[start : start + size] = join_rows(outputs)[: len(rows)]
         return extracted

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_agent.core import plan as names
+from edge_agent.core.interface import filled_up
 from edge_agent.core.plan import Coins, Plan, numbered
 
 _CACHE_LINE = 64
@@ -64,7 +65,7 @@ class Batch:
         } | numbered("coins", (flips for flips, _ in self._coins))
 
     def load_features(self, features: NDArray[Any]) -> None:
-        self._fill(self._features, features)
+        self._features[...] = filled_up(features, self.size)
 
     def load_targets(self, targets: NDArray[Any], part: slice = slice(None)) -> None:
         """Loads a part of a step's targets, each with its weight in the whole step's loss."""
@@ -77,7 +78,7 @@ class Batch:
         if self._scoring.weighs_targets:
             self._target_weights[:count] = self._scoring.target_weights(targets)[part]
             chosen = chosen * self._scoring.counted(chosen)
-        self._fill(self._targets, chosen)
+        self._targets[...] = filled_up(chosen, self.size)
 
     def flip_coins(self, random: "np.random.Generator") -> None:
         """Sixteen raw bits decide each, which is several times quicker than drawing floats."""
@@ -86,7 +87,3 @@ class Batch:
             np.less(
                 draws, min(round(chance * _COIN_SIDES), _COIN_SIDES - 1), out=flips.reshape(-1).view(bool)
             )
-
-    def _fill(self, buffer: NDArray[Any], rows: NDArray[Any]) -> None:
-        # Real rows, as zeros could make the model divide by zero, and NaN survives a weight of 0.
-        buffer[...] = rows if len(rows) == self.size else rows[np.arange(self.size) % len(rows)]

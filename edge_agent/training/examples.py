@@ -48,6 +48,10 @@ class Features:
         rows = max(1, SLICE_BYTES // (4 * batch_size * self._width)) * batch_size
         return (slice(start, start + rows) for start in range(0, len(self), rows))
 
+    def check_all(self) -> None:
+        for rows in self.slices():
+            self.check(rows)
+
     def check(self, rows: slice) -> None:
         if self._x.dtype.kind == "f" and (row := _first_failure(np.isfinite(self[rows]), rows)) is not None:
             raise SitOut(

@@ -40,8 +40,7 @@ class InferenceModel:
     def predict(self, x: ArrayLike) -> NDArray[Any]:
         """The first output, for any number of rows."""
         features = Features(self.interface.inputs, x)
-        for rows in features.slices():
-            features.check(rows)
+        features.check_all()
         return np.concatenate([output for _, output in self._outputs(features, carry_on)])
 
     def evaluate(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.core import plan as names
 from edge_agent.core.errors import BadMessage, EdgefedError
-from edge_agent.core.plan import Plan, Turn, Weights, numbered, require_shapes, unpack_plan_file
+from edge_agent.core.plan import SLICE_BYTES, Plan, Turn, Weights, numbered, require_shapes, unpack_plan_file
 from edge_agent.core.scoring import Evaluation, Tally
 from edge_agent.core.settings import require
 from edge_agent.training.backbone import FeatureExtractor, Source
@@ -123,8 +123,7 @@ class Trainer:
         """What the saved model outputs, with its final Sigmoid or Softmax if it has one."""
         self._require_weights()
         features = self._features(x)
-        for part in features.slices():
-            features.check(part)
+        features.check_all()
         blank = np.zeros(prod(self.plan.scoring.target_shape))
         targets = np.broadcast_to(blank, (len(features), blank.size))
         return np.concatenate([part for part, _ in self._forward(names.OUTPUT, features, targets, carry_on)])
@@ -144,15 +143,20 @@ class Trainer:
     def _forward(
         self, name: str, features: Features, targets: Targets | NDArray[Any], checkpoint: Callable[[], None]
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """The named output and the targets, batch by batch."""
+        """The named output and the targets, for as many batches at a time as make a slice."""
         batch, run, outputs = self._forward_call
         source = self._source(features, checkpoint, keep=False)
-        for rows, labels in _batches(features, source, targets, batch.size, [None]):
-            checkpoint()
-            batch.load_features(rows)
-            batch.load_targets(labels)
-            run()
-            yield outputs[name][: len(rows)].copy(), labels
+        at_once = max(1, SLICE_BYTES // outputs[name].nbytes) * batch.size
+        for x, y in _batches(features, source, targets, batch.size, [None], at_once):
+            result = np.empty((len(x), *outputs[name].shape[1:]), np.float32)
+            for start in range(0, len(x), batch.size):
+                checkpoint()
+                part = slice(start, start + batch.size)
+                batch.load_features(x[part])
+                batch.load_targets(y[part])
+                run()
+                result[part] = outputs[name][: len(x) - start]
+            yield result, y
 
     @cached_property
     def _forward_call(self) -> tuple[Batch, Callable[[], None], Arrays]:
@@ -226,14 +230,16 @@ def _batches(
     targets: Targets | NDArray[Any],
     size: int,
     orders: Iterable[NDArray[np.int64] | None],
+    at_once: int | None = None,
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    """An epoch for each order. Rows are converted many batches at a time."""
+    """An epoch for each order. Rows are converted many batches at a time, and given `at_once` or by batch."""
+    step = at_once or size
     for order in orders:
         for part in features.slices(size):
             rows = part if order is None else order[part]
             x, y = source(rows), targets[rows]
-            for start in range(0, len(x), size):
-                yield x[start : start + size], y[start : start + size]
+            for start in range(0, len(x), step):
+                yield x[start : start + step], y[start : start + step]
 
 
 def _read_plan_file(path: Path) -> tuple[Plan, Weights]:

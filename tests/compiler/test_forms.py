@@ -1,20 +1,23 @@
 """Every way to work out a layer, whether or not the cost model would choose it, against torch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from coordinator.compiler import compile_model
-from coordinator.compiler.forms import recurrent
+from coordinator.compiler.forms import convolution, recurrent
 from coordinator.compiler.forms.convolution import ways_for
 from coordinator.compiler.forms.layout import ByChannel, ByPosition
 from coordinator.compiler.forms.pooling import max_pool
+from coordinator.compiler.forms.tiles import by_tiles
 from coordinator.compiler.gradients import backpropagate
 from coordinator.compiler.gradients.window import Window
 from coordinator.compiler.graph import Value, constant, make_node
 from coordinator.compiler.running import evaluate
-from tests.compiler.oracle import Custom, assert_trains_as_torch, export
+from tests.compiler.oracle import IN_TRAINING, Custom, assert_trains_as_torch, export
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -53,6 +56,29 @@ def test_every_way_gives_the_output_and_gradients_of_torch(seed):
         gradients = backpropagate(output, constant(upstream.numpy()), list(given))
         for found, wanted in zip(evaluate([output, *gradients.values()], given), expected, strict=True):
             np.testing.assert_allclose(found, wanted, atol=3e-5 * wanted.abs().max().item(), err_msg=str(way))
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("by_channel", ["", "abc", "b", "ac"])
+def test_norms_gates_and_pools_train_as_in_torch_in_either_layout(
+    tmp_path, monkeypatch, by_channel, batch_size
+):
+    def way(layer, *_):
+        name = {3: "a", 2: "b", 1: "c"}[layer.inputs[1].shape[2]]
+        return partial(by_tiles, tile=(2, 2)) if name in by_channel else convolution._unfolded
+
+    def forward(self, x):
+        x = self.first(self.a(x)).tanh()
+        x = x * self.gate(x.mean((2, 3))).sigmoid()[..., None, None] * x.mean((1, 2, 3), True).exp()
+        x = nn.functional.max_pool2d(self.slope(self.second(self.b(x))), 3, 2, 1)
+        return nn.functional.avg_pool2d(x + self.c(x), 2, 1, 1, count_include_pad=False).flatten(1)
+
+    monkeypatch.setattr(convolution, "_cheapest_way", way)
+    layers = {name: nn.Conv2d(3, 3, kernel) for name, kernel in (("a", 3), ("b", 2), ("c", 1))}
+    norms = {"first": nn.BatchNorm2d(3), "second": nn.BatchNorm2d(3)}
+    module = Custom(forward, **layers, **norms, gate=nn.Linear(3, 3), slope=nn.PReLU(3))
+    path = export(module, (3, 9, 8), tmp_path / "m.onnx", **IN_TRAINING)
+    assert_trains_as_torch(compile_model(path, loss="mse", batch_size=batch_size), module, steps=4)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

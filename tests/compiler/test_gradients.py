@@ -7,9 +7,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from coordinator.compiler.emitter import model_of
 from coordinator.compiler.forms import FORMS, lower
 from coordinator.compiler.gradients import RULES, backpropagate
-from coordinator.compiler.graph import IR_VERSION, OPSET, Value, constant, zeros
+from coordinator.compiler.graph import Value, constant, zeros
 from coordinator.compiler.lowering import LOWERINGS
 from coordinator.compiler.reader import read_graph
 from coordinator.compiler.running import evaluate
@@ -286,9 +287,7 @@ def single_node_model(operator, example, random):
         [onnx.ValueInfoProto(name=name) for name in outputs],
         [numpy_helper.from_array(np.asarray(item), n) for n, item in given.items() if n not in arrays],
     )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
-    ), arrays
+    return onnx.load_from_string(model_of(graph)), arrays
 
 
 def spread(shape, positive, random):

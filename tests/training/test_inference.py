@@ -49,7 +49,7 @@ def test_a_saved_model_scores_as_its_plan_does(ending, loss, rows):
 
 def test_an_interface_survives_records_and_json():
     interface = inspect_model(model_bytes("Softmax"))[1]
-    assert interface.gives_probabilities
+    assert interface.ending != "none"
     assert records.unpack(records.pack(interface), Interface) == interface
     assert records.converter.structure(json.loads(json.dumps(asdict(interface))), Interface) == interface
 

@@ -52,7 +52,7 @@ def lower(output: Value, weights: Collection[Value], rows: int, *, training: boo
                 return lower_convolution(node, needs_gradient, pools.get(old.output))
         return _speed_up(node) if needs_gradient else None
 
-    (output,) = rewrite([output], change)
+    (output,) = rewrite([output], change, nodes)
     return Form(output, norms.row_shares, norms.statistics, dropouts.coins)
 
 

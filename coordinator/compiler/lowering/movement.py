@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from coordinator.compiler.emitter import model_of
 from coordinator.compiler.gradients.rule import ANY, without_gradient
 from coordinator.compiler.graph import (
     ABSENT,
     FLOAT,
-    IR_VERSION,
-    OPSET,
     Node,
     ShapeError,
     Value,
@@ -121,8 +120,7 @@ def _resized_identity(node: Node, length: int, resized: int, scale: float | None
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(target, "target")],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
-    (matrix,) = Session(model.SerializeToString()).run({"x": np.eye(length, dtype=np.float32)[None, None]})
+    (matrix,) = Session(model_of(graph)).run({"x": np.eye(length, dtype=np.float32)[None, None]})
     if matrix.shape[3] != resized:
         raise ShapeError("its scales round to another size in the runtime")
     return np.asarray(matrix[0, 0], np.float32)

@@ -44,5 +44,6 @@ def run_passes(outputs: Sequence[Value], *passes: Pass) -> list[Value]:
 
 
 def _run(outputs: Sequence[Value], change: Pass) -> list[Value]:
-    readers = Counter([*outputs, *(value for node in nodes_in_order(outputs) for value in node.inputs)])
-    return rewrite(outputs, lambda node, old: change(node, [readers[value] == 1 for value in old.inputs]))
+    nodes = nodes_in_order(outputs)
+    readers = Counter([*outputs, *(value for node in nodes for value in node.inputs)])
+    return rewrite(outputs, lambda node, old: change(node, [readers[v] == 1 for v in old.inputs]), nodes)
