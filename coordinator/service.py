@@ -87,9 +87,8 @@ class Coordinator(Endpoint):
         self._sync_at = now + SYNC_SECONDS
         self._switchboard.sync(now)
         self._board.sync(now)
-        if (
-            pause := len(self._switchboard.peers) / SCANNED_PER_SECOND
-        ) < SYNC_SECONDS or now >= self._scan_at:
+        pause = len(self._switchboard.peers) / SCANNED_PER_SECOND
+        if pause < SYNC_SECONDS or now >= self._scan_at:
             self._scan_at = now + pause
             self._distributor.sync(now)
             self._scheduler.look_again()

@@ -24,9 +24,8 @@ class Register:
         """An agent counts its starts. Another start that isn't a later one came from a copy of its home."""
         row, pending = self._devices.standing(device), self._changes.get(device, {})
         assert row
-        if check_in.boot == pending.get("boot", row.boot) or check_in.starts > pending.get(
-            "starts", row.starts
-        ):
+        boot, starts = pending.get("boot", row.boot), pending.get("starts", row.starts)
+        if check_in.boot == boot or check_in.starts > starts:
             return False
         if not pending.get("cloned", row.cloned):
             log.warning("Two devices share the identity %s, most likely from a copied SD card.", device)

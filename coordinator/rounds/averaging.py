@@ -142,11 +142,8 @@ class WeightedAveraging:
             for index in self._slots[slot]:
                 channel = self._channels[index]
                 places = [place % len(names) for place in channel.tensors]
-                divisor = (
-                    examples
-                    if names[places[0]] in self._plan.statistics
-                    else self._rule.divisor(weight, examples)
-                )
+                is_statistic = names[places[0]] in self._plan.statistics
+                divisor = examples if is_statistic else self._rule.divisor(weight, examples)
                 channel.gauge.learn(total, update_segment(index), totals[index], bounds[index])
                 with np.errstate(over="ignore", invalid="ignore"):
                     mean = (totals[index] / divisor).astype(np.float32, copy=False)

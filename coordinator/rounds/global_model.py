@@ -1,5 +1,6 @@
 """A task's model on the server: its steps, their record in the store, and the form in which it goes down."""
 
+import math
 from dataclasses import replace
 
 from coordinator.compression.downlink import Downlink
@@ -10,6 +11,7 @@ from coordinator.strategies.average import Average
 from coordinator.strategies.checkpoint import Checkpoint
 from coordinator.task import Task
 from edge_agent.core.errors import BadSum
+from edge_agent.core.privacy.clipping import norm
 from edge_agent.core.protocol.blobs import Parcel
 from edge_agent.core.randomness import Entropy
 
@@ -33,6 +35,9 @@ class GlobalModel:
             first_loss=first.loss if first else None,
             recent_losses=(row.loss for row in recent if row.loss is not None),
         )
+        for row in recent:
+            if row.step is not None and not row.undone:
+                self.lookout.note_step(row.round, row.step)
 
     def rebased(self, part: Average, trained: Checkpoint) -> Average:
         """A late change to a statistic can't just be added: a variance could end up below zero."""
@@ -52,9 +57,10 @@ class GlobalModel:
         if not after.finite:
             raise BadSum("the model would hold NaN or infinity")
         self.lookout.note_loss(average.version, average.loss)
+        row.step = math.hypot(*(norm(each.ravel()) for each in average.updates.get(after.main, {}).values()))
         if not self._tasks.commit_round(row, after, keep_from=self.lookout.sound):
             return False
-        self.lookout.note_step(row.round, average.updates.get(after.main, {}))
+        self.lookout.note_step(row.round, row.step)
         self.version, self.latest = row.round, row
         self._publish(after)
         return True

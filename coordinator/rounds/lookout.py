@@ -4,9 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from edge_agent.core.plan import Weights
-from edge_agent.core.privacy.clipping import norm
-
 RECENT_ROUNDS = 5
 JUMP = 3
 """A loss or a step this many times the highest of the recent ones is no chance of the draw."""
@@ -49,8 +46,7 @@ class Lookout:
         self._first = loss if self._first is None else self._first
         self._losses.append(loss)
 
-    def note_step(self, version: int, update: Weights) -> None:
-        length = math.hypot(*(norm(tensor.ravel()) for tensor in update.values()))
+    def note_step(self, version: int, length: float) -> None:
         if length > JUMP * max(self._steps, default=math.inf):
             self._last_long_step = version
         self._steps.append(length)

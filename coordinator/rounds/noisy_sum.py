@@ -80,10 +80,8 @@ def noisy_total(
     total = yield from sums.total(layout, plus=central)
     counts = {name: total.decode(name) for name in measures}
     for name in signal:
-        spread, (ring,) = (
-            math.sqrt(np.square(counts[name], dtype=np.float64).mean()),
-            layout.codecs[name].rings,
-        )
+        (ring,) = layout.codecs[name].rings
+        spread = math.sqrt(np.square(counts[name], dtype=np.float64).mean())
         if spread > 2**ring.bits / 5 or np.abs(counts[name]).max() > 0.49 * 2**ring.bits:
             raise BadSum("the sum wrapped around its ring")
     deviations = {

@@ -2,9 +2,13 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Mapping
+
+from coordinator.fleet.peer import Peer
 
 RECENT_PHASES = 16
 MARGIN = 4
+_UNTIMED = -100
 
 
 class Pace:
@@ -23,3 +27,17 @@ class Pace:
         if device in self._known_slow:
             return math.inf
         return MARGIN * max(at_least, max(self._slowest[what], default=math.inf))
+
+
+class Heats:
+    """A masked group waits for its slowest, so one device is drawn and its like are put with it."""
+
+    def __init__(self) -> None:
+        self._paces: dict[str, float] = {}
+
+    def note(self, seconds: Mapping[str, float]) -> None:
+        self._paces |= {device: math.log1p(took) for device, took in seconds.items()}
+
+    def like_the_first(self, peers: list[Peer]) -> list[Peer]:
+        pace = self._paces.get(peers[0].id, _UNTIMED)
+        return sorted(peers, key=lambda peer: abs(self._paces.get(peer.id, _UNTIMED) - pace))

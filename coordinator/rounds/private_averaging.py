@@ -57,10 +57,8 @@ class PrivateAveraging:
             within = learning.mean_share(total.counts[learning.WITHIN_CLIP][0], devices)
             self._clip = min(max(self._clip * math.exp(-CLIP_RATE * (within - 0.5)), 1e-12), 1e12)
         (loss_share,) = total.mean_shares(learning.LOSS)
-        bound, error = (
-            self._task.privacy.loss_bound,
-            total.deviations[learning.LOSS] / (2 * learning.HALF * devices),
-        )
+        bound = self._task.privacy.loss_bound
+        error = total.deviations[learning.LOSS] / (2 * learning.HALF * devices)
         return [Average({0: update}, devices, None, loss_share * bound, 5 * error * bound, self._clip)]
 
     def back_off(self) -> None:

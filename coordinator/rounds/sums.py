@@ -45,12 +45,8 @@ class Sums:
         """How many devices began the latest sum."""
         self.contributors: list[str] = []
         """Whose vectors the latest sum holds."""
-        self._round, self._cohort, self._trust, self._before_upload = (
-            round_,
-            round_.cohort,
-            signatory.trust,
-            before_upload,
-        )
+        self._round, self._cohort = round_, round_.cohort
+        self._trust, self._before_upload = signatory.trust, before_upload
         self.revealed = False
         """Whether devices may have let a sum be read."""
         self._quorum = self._cohort.min_devices

@@ -13,6 +13,7 @@ from coordinator.rounds.evaluation_schedule import EvaluationSchedule
 from coordinator.rounds.global_model import GlobalModel
 from coordinator.rounds.lookout import MOST_WRECKS
 from coordinator.rounds.next_step import NextStep
+from coordinator.rounds.pace import Heats
 from coordinator.rounds.private_averaging import PrivateAveraging
 from coordinator.rounds.round import Round, Script, TooFew
 from coordinator.rounds.single_updates import SingleUpdates
@@ -31,7 +32,6 @@ from edge_agent.core.randomness import Entropy
 log = logging.getLogger(__name__)
 
 MAX_DISCARDS = 3
-UNKNOWN_PACE = -100
 
 
 class TrainingJob(TaskJob):
@@ -42,18 +42,12 @@ class TrainingJob(TaskJob):
         self.task, self._combining = task, task.combining
         self._spending = Spending(row.id, task.noise, task.privacy.delta, store.tasks) if task.noise else None
         self._model = model = GlobalModel(row.id, task, store.tasks, entropy)
-        self._averaging = (
-            PrivateAveraging(task, model.plan, entropy, clip=model.latest.clip if model.latest else None)
-            if task.noise
-            else SingleUpdates(task, model.plan)
-            if isinstance(self._combining, Singles)
-            else WeightedAveraging(task, model.plan, entropy)
-        )
+        self._averaging = _averaging_for(task, model, entropy)
         self._evaluations = EvaluationSchedule(row.id, task, store.tasks, model.version)
         self._next = NextStep(self._combining)
         self._discards = 0
         self._clock_zero: float | None = None
-        self._paces: dict[str, float] = {}
+        self._heats = Heats() if isinstance(self._combining, Buffer) else None
         self._finish_if_due()
 
     def next_cohort(self) -> bool:
@@ -94,11 +88,7 @@ class TrainingJob(TaskJob):
         if spending := self._spending:
             # The least used go first, which keeps the worst device's epsilon down.
             return sorted(peers, key=lambda peer: spending.uploads(peer.id))
-        if isinstance(self._combining, Buffer) and not self._evaluation_is_next:
-            # A masked group waits for its slowest, so one device is drawn and its like are put with it.
-            pace = self._paces.get(peers[0].id, UNKNOWN_PACE)
-            return sorted(peers, key=lambda peer: abs(self._paces.get(peer.id, UNKNOWN_PACE) - pace))
-        return peers
+        return self._heats.like_the_first(peers) if self._heats and not self._evaluation_is_next else peers
 
     def note_refusal(self, round_: Round, peer: Peer, reason: Reason) -> None:
         if round_ is self._evaluations.running:
@@ -200,8 +190,8 @@ class TrainingJob(TaskJob):
     def _average(self, round_: Round, sums: Sums) -> Script[list[Average]]:
         try:
             yield from sums.work("trained models")
-            if isinstance(self._combining, Buffer):
-                self._paces |= {device: math.log1p(took) for device, took in round_.answered_after.items()}
+            if self._heats:
+                self._heats.note(round_.answered_after)
             parts = yield from self._averaging.average(sums)
         finally:
             self._next.effort.add(round_)
@@ -282,3 +272,13 @@ class TrainingJob(TaskJob):
                 f"{MOST_WRECKS} rounds wrecked the model and were undone ({sign}); "
                 "lower `learning_rate` or, if devices may be faulty, choose a robust [strategy]"
             )
+
+
+def _averaging_for(
+    task: Task, model: GlobalModel, entropy: Entropy
+) -> PrivateAveraging | SingleUpdates | WeightedAveraging:
+    if task.noise:
+        return PrivateAveraging(task, model.plan, entropy, clip=model.latest.clip if model.latest else None)
+    if isinstance(task.combining, Singles):
+        return SingleUpdates(task, model.plan)
+    return WeightedAveraging(task, model.plan, entropy)

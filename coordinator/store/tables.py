@@ -185,6 +185,8 @@ class RoundRow(Row):
     """Of the device that has given the task the most."""
     clip: Mapped[float | None]
     """The clip that the next round will use."""
+    step: Mapped[float | None]
+    """The length of the mean update."""
     elapsed: Mapped[float] = mapped_column(default=0)
     """Seconds since the task's first round began, on the fleet's clock, which a simulation makes up."""
     undone: Mapped[bool] = mapped_column(default=False)

@@ -106,7 +106,6 @@ def unpack_versioned(data: bytes, kind: type[Record], version: int) -> Record:
     if stored.version != version:
         raise EdgefedError(
             f"This {kind.__name__.lower()} has format {stored.version}, and this edgefed reads format "
-            f"{version}. "
-            "Install the release that wrote it, or a later one."
+            f"{version}. Install the release that wrote it, or a later one."
         )
     return unpack(stored.body, kind)

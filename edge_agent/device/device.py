@@ -188,10 +188,8 @@ class Device:
         elif reason:
             left.reply(Decline(reason))
             self._flush(now)
-        (sent, received), self._traffic_before = (
-            self._traffic_before,
-            (session.bytes_sent, session.bytes_received),
-        )
+        sent, received = self._traffic_before
+        self._traffic_before = (session.bytes_sent, session.bytes_received)
         outcome = reason or ("contributed" if how == "round_finished" else how)
         left.record(
             outcome,

@@ -41,11 +41,8 @@ class Fetcher:
 
     def take_piece(self, piece: Piece) -> None:
         """An empty one says that it was published. If that didn't arrive, it is asked for outright."""
-        for blob in [
-            blob
-            for blob, asked in self._asked.items()
-            if (asked.digest, asked.offset) == (piece.digest, piece.offset)
-        ]:
+        place = (piece.digest, piece.offset)
+        for blob in [blob for blob, asked in self._asked.items() if (asked.digest, asked.offset) == place]:
             download = self.downloads[blob]
             download.add(piece)
             del self._asked[blob]

@@ -62,13 +62,8 @@ class Job:
         self._head_start = after
         self.concealed: SitOut | None = None
         """The fault, if any, in whose place the device sends zeros and noise."""
-        self._workshop, self._terms, self._downloads, self._held, self._entropy = (
-            workshop,
-            terms,
-            downloads,
-            held,
-            entropy,
-        )
+        self._workshop, self._terms, self._entropy = workshop, terms, entropy
+        self._downloads, self._held = downloads, held
         self._cancelled = threading.Event()
         self.result: Future[Contribution] = workshop.runner(self._run)
 
@@ -103,9 +98,7 @@ class Job:
             self._checkpoint,
             columns=data.columns,
         )
-        if (
-            question.query.unit == "row"
-        ):  # A site that sent zeros for all its rows would be hidden from no one.
+        if question.query.unit == "row":  # A site that sent zeros for all its rows would hide from no one.
             return Contribution(counts(), question.measures)
         contribution = self._whatever_the_data(counts, question.measures)
         return (

@@ -32,9 +32,8 @@ class Study:
         outcome, task, keepsakes = self._run(), self._terms.task, self._workshop.keepsakes
         changes = self._changes(outcome, work.projections)
         carrying = [index for index, each in enumerate(work.projections) if isinstance(each, TopK)]
-        for index, residual in zip(
-            carrying, (carrying and keepsakes.get(task, "residual")) or [], strict=False
-        ):
+        carried = keepsakes.get(task, "residual") if carrying else None
+        for index, residual in zip(carrying, carried or [], strict=False):
             changes[index] = changes[index] + residual
         projected = [each.apply(change) for each, change in zip(work.projections, changes, strict=True)]
         residuals = [changes[index] - projected[index] for index in carrying]

@@ -112,15 +112,16 @@ def test_a_round_that_wrecks_the_model_is_undone(tmp_path, fleet_for, monkeypatc
     np.testing.assert_allclose(fleet.weights["weight"], expected["weight"], atol=1e-5)
 
 
-def test_a_wreck_is_undone_after_a_restart_too(tmp_path, fleet_for, monkeypatch):
+@pytest.mark.parametrize("rounds", [5, 3], ids=["midway", "in the last round"])
+def test_a_wreck_is_undone_after_a_restart_too(tmp_path, fleet_for, monkeypatch, rounds):
     problem = Regression(tmp_path, [20] * 4)
-    fleet = fleet_for(problem, problem.task(rounds=5))
+    fleet = fleet_for(problem, problem.task(rounds=rounds))
     fleet.run(lambda: fleet.task.round == 2)
     lie_about_the_loss(fleet, monkeypatch)
     poison(problem, 1e6)
     fleet.run(lambda: fleet.task.round == 3).restart_coordinator()
     poison(problem, 1)
-    problem.assert_matches(fleet.run().weights, [range(4)] * 4)
+    problem.assert_matches(fleet.run().weights, [range(4)] * (rounds - 1))
 
 
 def test_a_device_keeps_nothing_that_it_learnt_from_a_wreck(tmp_path, fleet_for, monkeypatch):

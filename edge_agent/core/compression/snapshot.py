@@ -85,13 +85,9 @@ class Snapshot:
         finer = self.exponents[index] - exponent
         if self.exponents[index] == EXACT or abs(finer) > 8:
             return None
-        return (
-            self.codes[index] << finer
-            if finer > 0
-            else self.codes[index] >> -finer
-            if finer
-            else self.codes[index]
-        )
+        if not finer:
+            return self.codes[index]
+        return self.codes[index] << finer if finer > 0 else self.codes[index] >> -finer
 
     @cached_property
     def digest(self) -> bytes:

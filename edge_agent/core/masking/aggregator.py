@@ -111,9 +111,8 @@ class Aggregator:
 
     def take_shares(self, device: str, shares: Shares) -> None:
         sealed = shares.by_recipient
-        if sealed.keys() != {*self._neighbours(device)} or {*map(len, sealed.values())} != {
-            _SEALED_SHARE_BYTES
-        }:
+        sizes = {*map(len, sealed.values())}
+        if sealed.keys() != {*self._neighbours(device)} or sizes != {_SEALED_SHARE_BYTES}:
             raise BadMessage("shares that don't match the roster")
         if (len(shares.salt), len(shares.tags)) != (SALT_BYTES, 2 * TAG_BYTES * len(self._graph.holders(0))):
             raise BadMessage("tags that don't match the shares")

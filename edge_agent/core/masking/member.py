@@ -118,11 +118,8 @@ class Member:
         for peer in signers[:needed]:
             statement = (self._roster, self._positions[peer], self._bitmap)
             verify(self._entries[peer].identity, confirmations.signatures[peer], "survivors", *statement)
-        seed, key, survivors = (
-            slice(shamir.SHARE_BYTES),
-            slice(shamir.SHARE_BYTES, None),
-            set(self._survivors),
-        )
+        seed, key = slice(shamir.SHARE_BYTES), slice(shamir.SHARE_BYTES, None)
+        survivors = set(self._survivors)
         shares = {peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()}
         return Release(shares, self._seed)
 

@@ -88,9 +88,7 @@ class Session:
         except InvalidTag as error:
             raise BadMessage("a forged or damaged frame") from error
         self.bytes_received += len(packet)
-        is_new = (
-            number > self.stream.newest_frame
-        )  # Anyone can replay a frame, so that isn't held against it.
+        is_new = number > self.stream.newest_frame  # Anyone can replay one, so that isn't held against it.
         whole, messages = self.stream.receive(number, frame, now), []
         if self._from_device:
             self._allowance.spend(is_new + len(whole), now)

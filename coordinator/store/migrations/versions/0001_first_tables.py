@@ -168,6 +168,7 @@ def upgrade() -> None:
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("epsilon", sa.Double(), nullable=True),
         sa.Column("clip", sa.Double(), nullable=True),
+        sa.Column("step", sa.Double(), nullable=True),
         sa.Column("elapsed", sa.Double(), nullable=False),
         sa.Column("undone", sa.Boolean(), nullable=False),
         sa.Column("phases", sa.Text(), nullable=False),
