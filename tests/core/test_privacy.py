@@ -1,4 +1,5 @@
 import math
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -56,6 +57,22 @@ def test_samples_follow_the_discrete_gaussian(deviation):
     assert seen[~common].sum() == pytest.approx(
         expected[~common].sum(), abs=5 * expected[~common].sum() ** 0.5
     )
+
+
+@pytest.mark.parametrize("deviation", [2.0, 4.0, 31.25])
+@pytest.mark.parametrize(("offset", "magnitude"), [(-2, 0), (2, 1)])
+def test_a_draw_that_ties_in_64_bits_is_decided_by_the_next_64(monkeypatch, deviation, offset, magnitude):
+    with localcontext(prec=60):
+        chance_of_zero = 1 / sum(
+            (-((value / Decimal(deviation)) ** 2) / 2).exp() for value in range(-500, 501)
+        )
+        leading, trailing = divmod(int(chance_of_zero * 2**128) + offset, 2**64)
+    first, more = divmod(leading, 2**48)
+    parts = iter(
+        [first.to_bytes(2, "little"), (more << 16).to_bytes(8, "little"), trailing.to_bytes(8), b"0"]
+    )
+    monkeypatch.setattr(gaussian, "seeded", lambda _: lambda _: next(parts))
+    assert abs(gaussian.sample(1, deviation, seeded(SEED))[0]) == magnitude
 
 
 def test_noise_is_never_narrower_than_two_steps_or_charged_for_less_than_it_covers():

@@ -1,8 +1,10 @@
 """The discrete Gaussian, by inverting a table of 128-bit integers. No float touches a sample."""
 
+import io
 import math
-from bisect import bisect_right
+from collections.abc import Iterator
 from decimal import Context, Decimal
+from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
 
@@ -22,7 +24,7 @@ _GUIDE_BITS = 16
 def sample(count: int, deviation: float, entropy: Entropy) -> NDArray[np.int64]:
     if not 0 < deviation <= MAX_DEVIATION:
         raise BadMessage("noise too wide to sample")
-    thresholds, leading, guide = _table(deviation)
+    leading, trailing, guide = _table(deviation)
     random = seeded(entropy(SEED_BYTES))
     # A draw's first 16 bits nearly always decide it, and its first 64 all but always.
     first = np.frombuffer(random(2 * count), "<u2")
@@ -32,28 +34,34 @@ def sample(count: int, deviation: float, entropy: Entropy) -> NDArray[np.int64]:
     draws = first[undecided].astype(np.uint64) << np.uint64(64 - _GUIDE_BITS) | more
     magnitudes[undecided] = found = np.searchsorted(leading, draws)
     for tie in np.flatnonzero(leading[found] == draws):
-        magnitudes[undecided[tie]] = bisect_right(
-            thresholds, int(draws[tie]) << 64 | int.from_bytes(random(8))
-        )
+        tied, rest = trailing[leading == draws[tie]], np.uint64(int.from_bytes(random(8)))
+        magnitudes[undecided[tie]] += np.count_nonzero(tied <= rest)
     magnitudes *= random_signs(random, count)
     return magnitudes
 
 
 @lru_cache(maxsize=8)
-def _table(deviation: float) -> tuple[list[int], NDArray[np.uint64], NDArray[np.int32]]:
-    """A draw's magnitude is the number of thresholds at or below it."""
-    exact = Context(prec=90)
-    decay = exact.exp(exact.divide(-1, exact.multiply(2, exact.power(Decimal(deviation), 2))))
-    ratio = int(exact.multiply(decay, 2**_WORKING_BITS))
-    squared_decay, weights = ratio * ratio >> _WORKING_BITS, [1 << _WORKING_BITS]
-    for _ in range(math.ceil(_TAIL_DEVIATIONS * deviation)):
-        weights.append(weights[-1] * ratio >> _WORKING_BITS)
-        ratio = ratio * squared_decay >> _WORKING_BITS
-    weights[0] //= 2  # Every other magnitude stands for two values.
-    total = sum(weights)
-    thresholds = [(running << 128) // total for running in accumulate(weights)]
-    leading = np.array([min(threshold >> 64, 2**64 - 1) for threshold in thresholds], np.uint64)
+def _table(deviation: float) -> tuple[NDArray[np.uint64], NDArray[np.uint64], NDArray[np.int32]]:
+    """A draw's magnitude is the number of thresholds at or below it. They come as two halves of 64 bits."""
+    # From a deviation of 4 up, the weights' sum is in proportion to it, to 1e-130 (Poisson's summation).
+    narrower = min(deviation, 4.0)
+    total, thresholds = int(sum(_weights(narrower)) * Fraction(deviation) / Fraction(narrower)), io.BytesIO()
+    for running in accumulate(_weights(deviation)):  # A list of them all could take 300 MiB.
+        thresholds.write(min((running << 128) // total, 2**128 - 1).to_bytes(16))
+    leading, trailing = np.frombuffer(thresholds.getbuffer(), ">u8").reshape(-1, 2).T.astype(np.uint64, "C")
     starts = np.arange(2**_GUIDE_BITS, dtype=np.uint64) << np.uint64(64 - _GUIDE_BITS)
     lowest = np.searchsorted(leading, starts)
     highest = np.searchsorted(leading, starts + np.uint64(2 ** (64 - _GUIDE_BITS) - 1), side="right")
-    return thresholds, leading, np.where(lowest == highest, lowest, -1).astype(np.int32)
+    return leading, trailing, np.where(lowest == highest, lowest, -1).astype(np.int32)
+
+
+def _weights(deviation: float) -> Iterator[int]:
+    """Of each magnitude, in fixed point."""
+    exact = Context(prec=90)
+    decay = exact.exp(exact.divide(-1, exact.multiply(2, exact.power(Decimal(deviation), 2))))
+    weight, ratio = 1 << _WORKING_BITS, int(exact.multiply(decay, 2**_WORKING_BITS))
+    squared_decay = ratio * ratio >> _WORKING_BITS
+    yield weight // 2  # Every other magnitude stands for two values.
+    for _ in range(math.ceil(_TAIL_DEVIATIONS * deviation)):
+        weight, ratio = weight * ratio >> _WORKING_BITS, ratio * squared_decay >> _WORKING_BITS
+        yield weight
