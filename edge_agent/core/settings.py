@@ -4,6 +4,7 @@ A dataclass checks its own ranges in `__post_init__` by calling `require`. Its `
 the reason for each key that people may expect and that is left out on purpose.
 """
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
@@ -51,10 +52,15 @@ def parse_settings(
 
 def read_tables(data: bytes, *, source: str) -> dict[str, Any]:
     require(len(data) <= MAX_SETTINGS_BYTES, f"{source} is over 1 MiB, so it can't be a settings file.")
+    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(decode_text(data))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise EdgefedError(f"{source} is not valid TOML: {error}.") from error
+        # Spelled out, a no-break space or a curly quote from a web page shows itself.
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        reading = f" That line reads {line!a:.100}." if not line.isascii() else ""
+        raise EdgefedError(f"{source} is not valid TOML: {error}.{reading}") from error
 
 
 def settings_from(
@@ -91,6 +97,7 @@ def _problems(error: Exception, path: tuple[str, ...]) -> Iterator[str]:
 
 
 def _origin(kind: object) -> Any:
+    """The type checker takes `get_origin` of an untyped value for a ParamSpec."""
     return get_origin(kind)
 
 

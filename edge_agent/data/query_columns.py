@@ -24,6 +24,7 @@ from edge_agent.data.table import Block, Table
 
 # Such as $5, 12 kg, 40% or (3.5): a number to its writer, so it must not pass for a missing one.
 _DECORATED = re.compile(r"[^\w<>]{0,3}(?:[A-Z]{3} )?\d[\d.,' ]*[^\d]{0,8}")
+_SERIAL_DAY = re.compile(r"\d{5}([.,]\d+)?")
 
 
 class LenientNumberColumn(NumberColumn):
@@ -86,8 +87,10 @@ class TimeColumn(Column):
             return found[self._stated_order]
         if not found or self._stated_order:
             order = f" with {self._stated_order}" if found else ""
-            problem = f"{cell!r:.40} is not a date{order}. Write it as 2025-03-31, or leave the cell empty."
-            raise SitOut(Reason.UNREADABLE_DATA, problem)
+            cure = "Write it as 2025-03-31, or leave the cell empty."
+            if _SERIAL_DAY.fullmatch(cell.strip()):
+                cure = "If it is a spreadsheet's day number, format the column as dates and save it again."
+            raise SitOut(Reason.UNREADABLE_DATA, f"{cell!r:.40} is not a date{order}. {cure}")
         if has_short_year(cell):
             raise _unclear(f"{cell!r:.40} could start with its day, its month or its year")
         if len(set(found.values())) > 1:

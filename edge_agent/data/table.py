@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -221,7 +222,7 @@ def _read_start(path: Path) -> tuple[str, str]:
     end = max(start.rfind(b"\n"), start.rfind(b"\r"))
     encoding = encoding_of(start[: end + end % 2] if end > 0 else start)
     text = start.decode(encoding, errors="replace") if encoding else ""
-    if encoding is None or "\0" in text[:100]:
+    if encoding is None or "\0" in re.split("[\r\n]", text[:100])[0]:
         problem = f'{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as "CSV UTF-8".'
         raise SitOut(Reason.UNREADABLE_DATA, problem)
     return encoding, text.removeprefix("\ufeff")

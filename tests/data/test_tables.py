@@ -45,6 +45,7 @@ SAVED_DIFFERENTLY = {
     "repeated header": CLEAN.replace("p2", HEADER + "p2"),
     "total and notes": CLEAN + "Total,104,74.725,\n# checked, twice\nSource: the ward,,,\n",
     "line break in a cell": CLEAN.replace("p1", '"p,\n""1"""'),
+    "a zero byte in a cell": CLEAN.replace("p1", "p\0"),
     "other spellings": CLEAN.replace("63", "+6.3E1").replace("36.6", "\uff13\uff16\uff0e\uff16"),
 }
 

@@ -141,6 +141,11 @@ def test_a_device_sits_out_rather_than_misread(ask, text, keys, reason):
     assert raised.value.reason is reason
 
 
+def test_a_spreadsheets_day_numbers_are_named_as_such(ask):
+    with pytest.raises(SitOut, match=r"line 2.*format the column as dates"):
+        ask("day\n45730.6458\n", **MARCH)
+
+
 def noised_count(folder, text, column, *where):
     (folder / "log.csv").write_text(text)
     query = Query(kind="count", column=column, where=where, unit="row")

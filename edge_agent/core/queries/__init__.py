@@ -1,7 +1,6 @@
 """The two ends of a federated query: a device's rows to integers, and their totals to a result."""
 
 from edge_agent.core.queries.inquiry import Inquiry, devices_needed
-from edge_agent.core.queries.kind import Measure
 from edge_agent.core.queries.query import Query
 from edge_agent.core.queries.question import Question, answer, unreadable_answer
 from edge_agent.core.queries.rows import Column, Rows
@@ -9,7 +8,6 @@ from edge_agent.core.queries.rows import Column, Rows
 __all__ = [
     "Column",
     "Inquiry",
-    "Measure",
     "Query",
     "Question",
     "Rows",
