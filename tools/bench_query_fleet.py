@@ -17,6 +17,7 @@ from typing import Any
 
 import click
 import numpy as np
+from benchmarking.examples import FOLDER
 from benchmarking.fleet import enrolled_fleet
 from benchmarking.queries import draw_strings, read_frequencies
 from benchmarking.tables import show_table
@@ -24,7 +25,6 @@ from benchmarking.tables import show_table
 from coordinator import Client
 from coordinator.submission import read_submission
 
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 HISTOGRAM = f'kind = "histogram"\ncolumn = "x"\nbins = {list(range(101))}'
 HEART_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num".split()  # noqa: SIM905
 

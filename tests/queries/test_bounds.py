@@ -49,17 +49,18 @@ def respond(question, rows, seed):
 
 
 @pytest.mark.parametrize("keys", KINDS, ids=lambda keys: keys["kind"])
-@pytest.mark.parametrize("bound", [{}, {"max_rows": 3}, {"unit": "row"}], ids=str)
-def test_one_unit_moves_each_segment_no_further_than_stated(keys, bound):
-    stages = questions(**keys, **bound)
+def test_one_unit_moves_each_segment_no_further_than_stated(keys):
+    stages = [
+        stage for bound in ({}, {"max_rows": 3}, {"unit": "row"}) for stage in questions(**keys, **bound)
+    ]
 
-    @settings(max_examples=25, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=25)
     @given(st.lists(ROWS, min_size=1, max_size=8), st.integers(1, 9), st.binary(min_size=32, max_size=32))
     def check(rows, copies, seed):
         rows = rows * copies
         for question in stages:
             whole = respond(question, rows, seed)
-            without = respond(question, rows[1:] if "unit" in bound else [], seed)
+            without = respond(question, rows[1:] if question.query.unit == "row" else [], seed)
             for name, measure in question.measures.items():
                 assert (whole[name].shape, whole[name].dtype) == ((measure.size,), np.int64)
                 assert np.linalg.norm(whole[name] - without[name]) <= measure.sensitivity < 2**14

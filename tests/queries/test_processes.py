@@ -30,20 +30,21 @@ def site(tmp_path_factory):
             (data / "patients.csv").write_text("age\n" + "30\n50\n70\n" * 100)
             (data / "bare.csv").write_text("f,30\nm,50\n")
         site.homes = site.enrol(folders, "--allow-exact")
-        site.agents = site.start_agents(site.homes, environment=WATCH_IMPORTS)
+        (site.agent,) = site.start_agents(site.homes[:1], environment=WATCH_IMPORTS)
+        site.start_agents(site.homes[1:])
         yield site
 
 
 def test_a_query_needs_no_file_and_never_loads_onnxruntime(site):
     arguments = ["histogram", "log", "age", "--bins", "20,40,60", "--epsilon", "inf"]
-    asked = site.edgefed("query", *arguments, "--out", site.folder / "run", environment=WATCH_IMPORTS)
-    assert "█  2\n" in asked.stdout
+    environment = WATCH_IMPORTS | {"PYTHONIOENCODING": "ascii"}
+    asked = site.edgefed("query", *arguments, "--out", site.folder / "run", environment=environment)
+    assert "?  2\n" in asked.stdout  # Bars survive a terminal that can't show them.
     result = json.loads((site.folder / "run/result.json").read_text())
     assert (result["counts"], result["other"], result["missing"], result["devices"]) == ([1, 2], 0, 0, 3)
     assert {"result.csv", "report.html"} < {path.name for path in (site.folder / "run").iterdir()}
-    for agent in site.agents:
-        agent.wait_for("Contributed")
-    for imports in (asked.stderr, *("".join(process.said) for process in (site.server, *site.agents))):
+    site.agent.wait_for("Contributed")
+    for imports in (asked.stderr, *("".join(process.said) for process in (site.server, site.agent))):
         assert "edge_agent.core.queries" in imports
         assert " onnxruntime" not in imports
 
@@ -51,13 +52,6 @@ def test_a_query_needs_no_file_and_never_loads_onnxruntime(site):
 def test_json_is_all_that_is_printed_and_a_file_needs_no_header(site):
     arguments = ["count", "bare", "--header", "sex,age", "--where", "sex = f", "--epsilon", "inf"]
     assert site.json("query", *arguments)["count"] == 3
-
-
-def test_bars_survive_a_terminal_that_cannot_show_them(site):
-    asked = site.edgefed(
-        "query", "count", "log", "--epsilon", "inf", environment={"PYTHONIOENCODING": "ascii"}
-    )
-    assert "?  3\n" in asked.stdout
 
 
 def test_a_query_without_a_result_exits_with_the_reason(site):
@@ -97,5 +91,6 @@ def test_simulate_runs_a_series_without_waiting_for_it(site, tmp_path):
     task = write_query(tmp_path / "query.toml", **AGES, **EXACT, every=86_400, repeats=2)
     shown = site.edgefed("simulate", task, "--data", site.folder / "data", "--out", tmp_path, "--workers", 1)
     assert "Run 2" in shown.stdout
+    assert "█  2\n" in shown.stdout
     series = json.loads((tmp_path / "result.json").read_text())["series"]
     assert [result["counts"] for result in series] == [[1, 2]] * 2

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from coordinator import compile_model
 from edge_agent.state.keepsakes import Keepsakes
 from tests.strategies.network import BODY, RATE, ROUNDS, SHAPES, Network, assert_close, flat
 from tests.tasks import Regression
@@ -139,11 +140,16 @@ def normed_network():
     )
 
 
-def export(problem):
-    from coordinator import compile_model
+@pytest.fixture(scope="module")
+def exported():
+    return compile_model(normed_network(), loss="mse", batch_size=6, example=torch.zeros(6, 8)).model
 
-    compiled = compile_model(normed_network(), loss="mse", batch_size=6, example=torch.zeros(6, 8))
-    (problem.folder / "model.onnx").write_bytes(compiled.model)
+
+@pytest.fixture
+def normed(tmp_path, exported):
+    problem = Regression(tmp_path, [6] * 3)
+    (problem.folder / "model.onnx").write_bytes(exported)
+    return problem
 
 
 def train_in_torch(module, rows, rate):
@@ -152,14 +158,12 @@ def train_in_torch(module, rows, rate):
     torch.optim.SGD(module.parameters(), rate).step()
 
 
-def test_fedbn(tmp_path, fleet_for):
-    problem = Regression(tmp_path, [6] * 3)
-    export(problem)
-    fleet = fleet_for(problem, problem.task(tables={"personalization": {"name": "fedbn"}}))
+def test_fedbn(normed, fleet_for):
+    fleet = fleet_for(normed, normed.task(tables={"personalization": {"name": "fedbn"}}))
     models, modules = fleet.watch_models(), [normed_network() for _ in range(3)]
     for _ in range(3):
-        for module, rows in zip(modules, problem.examples, strict=True):
-            train_in_torch(module, rows, problem.rate)
+        for module, rows in zip(modules, normed.examples, strict=True):
+            train_in_torch(module, rows, normed.rate)
         states = [module.state_dict() for module in modules]
         shared = {
             name: sum(each[name] for each in states) / 3 for name in states[0] if not name.startswith("2.")
@@ -174,12 +178,10 @@ def test_fedbn(tmp_path, fleet_for):
 
 
 @pytest.mark.parametrize("strategy", ["fedadam", "qfedavg"])
-def test_statistics_take_their_mean_whatever_the_strategy(tmp_path, fleet_for, strategy):
-    problem = Regression(tmp_path, [6] * 3)
-    export(problem)
-    fleet = fleet_for(problem, problem.task(rounds=1, tables={"strategy": {"name": strategy}})).run()
+def test_statistics_take_their_mean_whatever_the_strategy(normed, fleet_for, strategy):
+    fleet = fleet_for(normed, normed.task(rounds=1, tables={"strategy": {"name": strategy}})).run()
     modules = [normed_network() for _ in range(3)]
-    for module, rows in zip(modules, problem.examples, strict=True):
-        train_in_torch(module, rows, problem.rate)
+    for module, rows in zip(modules, normed.examples, strict=True):
+        train_in_torch(module, rows, normed.rate)
     mean = sum(module[2].running_var for module in modules) / 3
     np.testing.assert_allclose(fleet.weights["2.running_var"], mean, atol=1e-5)
