@@ -21,7 +21,12 @@ _BLOCK = 128
 
 
 def cost_of(outputs: Sequence[Value], given: Collection[Value] = ()) -> float:
-    return sum(_NODE + _cost(node) for node in nodes_in_order(outputs, given))
+    """Moves merge, so the outputs may read what a `given` value was moved from. That is given too."""
+    known = set(given)
+    for value in given:
+        while move := value.made_by("Reshape", "Transpose"):
+            known.add(value := move.inputs[0])
+    return sum(_NODE + _cost(node) for node in nodes_in_order(outputs, known))
 
 
 def cheapest(choices: Sequence[Value], given: Collection[Value]) -> Value:

@@ -7,7 +7,7 @@ processor's vectors where channels are few. A tile of one position is plain unfo
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from coordinator.compiler.cost import cheapest
 from coordinator.compiler.forms.layout import ByChannel, take_positions
-from coordinator.compiler.gradients import backpropagate
+from coordinator.compiler.gradients import backpropagate_linear
 from coordinator.compiler.gradients.rule import with_gradient, without_gradient
 from coordinator.compiler.gradients.window import Sizes, Window, flat_positions
 from coordinator.compiler.graph import FLOAT, Node, Shape, Value, apply, constant, reshape, transpose
@@ -48,18 +48,17 @@ def by_tiles(node: Node, window: Window, *, tile: Shape) -> Value:
     filters = reshape(node.inputs[1], (groups, outward.channels // groups, inward.channels // groups, -1))
     forward = _Tiling([_forward_axis(node, window, *each) for each in enumerate(tile)])
 
-    def gradient(upstream: Value, index: int, x: Value, filters: Value) -> Value:
+    def gradient(upstream: Value, index: int, filters: Value) -> Value:
         """The input's is folded back from the patches, or else is a convolution of its own."""
         if index:
             return upstream
-        stand_in = Value(x.shape)
-        folded = backpropagate(forward.product(stand_in, filters), upstream, [stand_in])[stand_in]
+        folded = backpropagate_linear(partial(forward.product, filters=filters), x.shape, upstream)
         back = _Tiling([_backward_axis(node, window, *each) for each in enumerate(tile)])
         tiles = back.product(upstream, transpose(filters, [0, 2, 1, 3]), forward.places)
         return cheapest([folded, take_positions(tiles, back.places)], [upstream, filters])
 
     y = forward.product(without_gradient(x), filters)
-    y = with_gradient(y, gradient, [x, y], [x, filters])
+    y = with_gradient(y, gradient, [x, y], [filters])
     return outward.leave(take_positions(y, forward.places), node.output.shape)
 
 

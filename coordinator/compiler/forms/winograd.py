@@ -4,16 +4,19 @@ Tiles of the input and the filters are evaluated at a few points, multiplied poi
 interpolated. Every step is a product, so the gradients save as much as the forward pass.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator.compiler.cost import cheapest
 from coordinator.compiler.forms.layout import ByPosition, take_positions
 from coordinator.compiler.forms.tiles import places_in_tiles
-from coordinator.compiler.gradients.window import Window
+from coordinator.compiler.gradients import backpropagate_linear
+from coordinator.compiler.gradients.rule import with_gradient
+from coordinator.compiler.gradients.window import Sizes, Window, flat_positions
 from coordinator.compiler.graph import FLOAT, Node, Value, apply, constant, reshape, swap_last_axes, transpose
 
 # With infinity, eight. More would cost more than the sixth digit of each result.
@@ -46,11 +49,14 @@ class _Axis:
         self.tile = -(-outputs // self.tiles)
         self.points = self.tile + self.kernel - 1
 
+    @property
+    def reads(self) -> Sizes:
+        """Where each point of each tile falls, which may be in the padding."""
+        return np.asarray(np.arange(self.points)[:, None] + self.tile * np.arange(self.tiles) - self._before)
+
+    @property
     def to_points(self) -> NDArray[Any]:
-        """For the whole axis, with its padding and the overlap of its tiles built in."""
-        read = np.arange(self.points)[:, None] + self.tile * np.arange(self.tiles) - self._before
-        picking = (read[..., None] == np.arange(self.length)).reshape(self.points, -1)
-        return np.reshape(np.linalg.inv(_powers(self.points, self.points)).T @ picking, (-1, self.length))
+        return np.linalg.inv(_powers(self.points, self.points)).T
 
 
 def _powers(points: int, terms: int) -> NDArray[Any]:
@@ -63,11 +69,30 @@ def _on_every_axis(matrices: list[NDArray[Any]]) -> Value:
 
 
 def _to_points(axes: list[_Axis], x: Value) -> Value:
-    """Gives the points of each axis, and then the tiles of each from the last."""
+    """A row for each point, of the tiles along each axis from the last. Each direction goes its own way."""
+    ways = [partial(way, axes) for way in (_by_whole_axes, _by_gathering)]
+
+    def gradient(upstream: Value, _: int) -> Value:
+        return cheapest([backpropagate_linear(way, x.shape, upstream) for way in ways], [upstream])
+
+    return with_gradient(cheapest([way(x) for way in ways], [x]), gradient, [x])
+
+
+def _by_whole_axes(axes: list[_Axis], x: Value) -> Value:
+    """Each matrix has the padding and the overlap of tiles built in, so its cost grows with the axis."""
     done = 1
     for axis, following in zip_longest(axes, axes[1:]):
-        x = apply("MatMul", constant(axis.to_points(), FLOAT), reshape(x, (done, axis.length, -1)))
+        picking = (axis.reads[..., None] == np.arange(axis.length)).reshape(axis.points, -1)
+        matrix = constant((axis.to_points @ picking).reshape(-1, axis.length), FLOAT)
+        x = apply("MatMul", matrix, reshape(x, (done, axis.length, -1)))
         done *= axis.points
         if following:
             x = transpose(reshape(x, (done, axis.tiles, following.length, -1)), [0, 2, 1, 3])
-    return x
+    return reshape(x, (done, -1))
+
+
+def _by_gathering(axes: list[_Axis], x: Value) -> Value:
+    table = flat_positions([axis.reads for axis in axes], [axis.length for axis in axes])
+    table = table.reshape(len(table), axes[0].tiles, -1).swapaxes(1, 2)
+    tiles = reshape(take_positions(reshape(x, (1, *x.shape)), table), (len(table), -1))
+    return apply("Gemm", _on_every_axis([axis.to_points for axis in axes]), tiles)

@@ -1,12 +1,12 @@
 """The table of gradient rules, and the backward pass that applies it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from coordinator.compiler.gradients import convolution, elementwise, linear, movement, pooling, reduction
 from coordinator.compiler.gradients.rule import OWN_GRADIENT, Rule, unhandled
 from coordinator.compiler.gradients.summing import add_up
-from coordinator.compiler.graph import FLOAT, Node, ShapeError, Value, concat, nodes_in_order, zeros
+from coordinator.compiler.graph import FLOAT, Node, Shape, ShapeError, Value, concat, nodes_in_order, zeros
 
 RULES: dict[str, Rule] = {
     operator: rule
@@ -34,6 +34,12 @@ def backpropagate_from(seeds: Sequence[tuple[Value, Value]], weights: Sequence[V
                 assert share.shape == value.shape, f"{node.operator} gave a gradient of the wrong shape"
                 shares[value].append(share)
     return {weight: add_up(shares[weight]) for weight in weights if weight in shares}
+
+
+def backpropagate_linear(function: Callable[[Value], Value], shape: Shape, seed: Value) -> Value:
+    """The gradient of a linear function's input, which doesn't depend on that input."""
+    x = Value(shape)
+    return backpropagate(function(x), seed, [x])[x]
 
 
 def varying_values(nodes: Iterable[Node], weights: Iterable[Value]) -> set[Value]:
