@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from coordinator.home import Home
-from coordinator.overview import fleet_status, summarise
+from coordinator.overview import fleet_status, require_serving, summarise
 from coordinator.progress import POLL_SECONDS, require_finished
 from coordinator.results import write_results
 from coordinator.store.store import Store
@@ -30,7 +30,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._store.engine.dispose()
+        self._store.close()
 
     def submit(self, task: str | Path | Mapping[str, Any]) -> str:
         """Takes a task file, or a dictionary with the same tables. Returns the task's name."""
@@ -53,7 +53,7 @@ class Client:
             not keys.get("every") or bool(keys.get("repeats")),
             "A series with no `repeats` never ends. Start it with `submit`, and read it with `results`.",
         )
-        require(self._store.is_served(), "`edgefed serve` isn't running. Start it, and ask again.")
+        require_serving(self._store)
         return self.wait(self.submit(query_tables(kind, dataset, column, keys)), timeout=timeout)
 
     def wait(self, name: str, *, timeout: float | None = None) -> dict[str, Any]:

@@ -2,18 +2,18 @@
 
 import math
 import os
-from dataclasses import replace
 
 import numpy as np
 
 from coordinator.compression.channels import Automatic
 from coordinator.compression.downlink import Downlink
-from coordinator.compression.traffic import fit_budget, key_bytes, key_download_bytes, upload_bytes
+from coordinator.compression.traffic import key_bytes, key_download_bytes, upload_bytes
 from coordinator.privacy_settings import DEFAULT_CLIP
 from coordinator.query_task import QueryTask
 from coordinator.rounds.averaging import task_channels
-from coordinator.rounds.noisy_sum import counts_layout, total_deviation
+from coordinator.rounds.noisy_sum import counts_layout
 from coordinator.rounds.private_averaging import PrivateAveraging
+from coordinator.settling import count_sums, share_noise, sum_deviation
 from coordinator.strategies.checkpoint import Checkpoint
 from coordinator.task import Task
 from edge_agent.core.masking.graph import MAX_COHORT
@@ -22,64 +22,7 @@ from edge_agent.core.policy import Policy
 from edge_agent.core.privacy import learning
 from edge_agent.core.privacy.accounting import epsilon_for, noise_multiplier
 from edge_agent.core.privacy.clipping import STEPS_PER_VALUE
-from edge_agent.core.privacy.gaussian import MAX_DEVIATION
-from edge_agent.core.privacy.measure import Measure
-from edge_agent.core.settings import require
 from edge_agent.host.tables import size, table
-
-CLIP_BIT_NOISE = 0.25
-"""Adaptive clipping needs the share of devices within the clip to be known better than this."""
-
-
-def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
-    """Fills in what follows from the model and the fleet, and refuses what can't work with them."""
-    training, privacy = task.training, task.privacy
-    if budget := task.compression.bytes_per_round:
-        least = fit_budget(
-            task_channels(task, plan, os.urandom),
-            budget,
-            training.devices_per_round,
-            privacy.masks,
-            sums=2,
-        )
-        require(
-            least <= budget,
-            f"`bytes_per_round` is {budget:,}, and keys and the thinnest update take {least:,}. "
-            "Raise it, or lower `devices_per_round`.",
-        )
-    if not privacy.noised:
-        return task
-    require(
-        not plan.statistics,
-        "Noise would break the model's BatchNorm statistics, and sending them exactly would void the "
-        "guarantee. Use GroupNorm.",
-    )
-    cohorts = max(fleet_size // training.devices_per_round, 1)
-    uploads = privacy.participations or math.ceil(_sums(task) / cohorts)
-    task = replace(task, privacy=replace(privacy, participations=uploads))
-    bit = learning.training_measures(1, adaptive=True)[learning.WITHIN_CLIP]
-    bit_noise = _share_noise(task, bit)
-    require(
-        bit_noise <= CLIP_BIT_NOISE or not privacy.adaptive_clipping,
-        f"Adaptive clipping would follow only noise here: it needs about "
-        f"{math.ceil(training.devices_per_round * bit_noise / CLIP_BIT_NOISE):,} devices a round. "
-        "Set a fixed `clip`.",
-    )
-    adaptive = privacy.adaptive_clipping or (
-        privacy.adaptive_clipping is None and not privacy.clip and bit_noise <= CLIP_BIT_NOISE
-    )
-    task = replace(task, privacy=replace(task.privacy, adaptive_clipping=adaptive))
-    update = PrivateAveraging(task, plan, os.urandom).measures[learning.UPDATE]
-    noise, adders = (
-        task.noise,
-        1 if privacy.noise == "central" else privacy.assumed.honest_survivors(task.cohort.min_devices),
-    )
-    require(
-        noise is not None and noise.deviation(update, adders=adders) <= MAX_DEVIATION,
-        "The noise would drown this model thousands of times over. "
-        "Raise `epsilon` or `devices_per_round`, or lower `rounds`.",
-    )
-    return task
 
 
 def describe_forecast(task: Task, plan: Plan, weights: Weights, *, fleet_size: int) -> str:
@@ -154,8 +97,8 @@ def _noise_rows(task: Task, plan: Plan) -> list[tuple[str, str]]:
     measures = PrivateAveraging(task, plan, os.urandom).measures
     update, values = measures[learning.UPDATE], sum(map(math.prod, plan.shapes.values()))
     # The noise on padding is dropped, and that on a sample is scaled up with it.
-    ratio = _deviation(task, update) / (STEPS_PER_VALUE * devices) * math.sqrt(values / update.size)
-    loss_noise = _share_noise(task, measures[learning.LOSS]) * privacy.loss_bound
+    ratio = sum_deviation(task, update) / (STEPS_PER_VALUE * devices) * math.sqrt(values / update.size)
+    loss_noise = share_noise(task, measures[learning.LOSS]) * privacy.loss_bound
     clip = f"{'adaptive, from' if privacy.adaptive_clipping else 'fixed at'} {privacy.clip or DEFAULT_CLIP:g}"
     return [
         (
@@ -178,7 +121,7 @@ def _fleet_rows(task: Task, fleet_size: int) -> list[tuple[str, str]]:
     privacy, noise = task.privacy, task.noise
     assert noise
     assert privacy.participations
-    needed = task.training.devices_per_round * math.ceil(_sums(task) / privacy.participations)
+    needed = task.training.devices_per_round * math.ceil(count_sums(task) / privacy.participations)
     rows = [("Fleet needed", f"{needed:,} devices that turn up, to fill every round; it has {fleet_size:,}")]
     if privacy.delta * max(needed, fleet_size) >= 1:
         rows.append(("Warning", "a `delta` this large allows some devices no privacy at all; lower it"))
@@ -187,18 +130,3 @@ def _fleet_rows(task: Task, fleet_size: int) -> list[tuple[str, str]]:
             ("Budgets", f"devices stop at epsilon {Policy.epsilon:g} unless their policy allows more")
         )
     return rows
-
-
-def _sums(task: Task) -> int:
-    """Each round of training or evaluation costs its devices one participation."""
-    return task.rounds + (math.ceil(task.rounds / task.evaluation.every) if task.data.holdout else 0)
-
-
-def _share_noise(task: Task, measure: Measure) -> float:
-    """The deviation in a mean of shares from 0 to 1."""
-    return _deviation(task, measure) / (2 * learning.HALF * task.training.devices_per_round)
-
-
-def _deviation(task: Task, measure: Measure) -> float:
-    devices = task.training.devices_per_round
-    return total_deviation(task.noise, measure, task.privacy.assumed, cohort=devices, survivors=devices)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coordinator.forecast import describe_forecast, describe_query, settle
+from coordinator.forecast import describe_forecast, describe_query
 from coordinator.query_task import DEFAULT_PRIVACY, QueryTask
+from coordinator.settling import settle
 from coordinator.simulation_settings import SimulationSettings
 from coordinator.store.store import Store
 from coordinator.task import Task

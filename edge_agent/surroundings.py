@@ -30,6 +30,5 @@ class Surroundings(Watcher):
         self._eligibility.require_room(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
 
     def summary(self) -> str:
-        report = self.report
-        reasons = "; ".join(f"{name}: {report.conditions[name].detail}" for name in report.blockers)
+        reasons = self.report.reasons
         return f"Not eligible ({reasons})." if reasons else "Eligible."

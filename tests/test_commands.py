@@ -110,11 +110,11 @@ def test_a_port_alone_is_never_taken_for_a_host(operator):
 def test_a_lifetime_needs_its_unit(operator):
     assert "7d" in operator("retention", "90", fails=True)
     assert "7d" in operator("invite", "--expires", "7", fails=True)
-    assert "kept for 90 days" in operator("retention", "90 days")
+    assert "kept for 90 d." in operator("retention", "90 days")
 
 
 def test_durations_are_worded():
-    words = ["0 seconds", "10 seconds", "1.5 minutes", "1 hour", "12 hours", "7 days"]
+    words = ["0 ms", "10 s", "1.5 min", "1 h", "12 h", "7 d"]
     assert list(map(duration, (0, 10, 90, 3600, 43_200, 604_800))) == words
 
 
@@ -184,4 +184,4 @@ def test_unanswered_applicants_ask_ever_less_often_and_not_together(operator):
     crowd = [asking_times() for _ in range(20)]
     assert all(times[0] == 0 and sum(now < 20 for now in times) <= 5 for times in crowd)
     assert max(max(np.diff(times)) for times in crowd) <= 60
-    assert len({times[3] for times in crowd}) > 5
+    assert len(set(map(tuple, crowd))) == len(crowd)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from coordinator.compression.channels import Exact, channels_for
-from coordinator.forecast import settle
 from coordinator.privacy_settings import PrivacySettings
+from coordinator.settling import settle
 from coordinator.submission import read_submission
 from edge_agent.core.errors import EdgefedError
 from tests.rounds.memory_fleet import MemoryFleet

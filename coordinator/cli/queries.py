@@ -76,10 +76,9 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
     """
     from coordinator.cli.render import render_summary
     from coordinator.cli.watching import watch_task
-    from coordinator.overview import summarise
+    from coordinator.overview import require_serving, summarise
     from coordinator.results import prepare_folder, write_results
     from coordinator.submission import query_tables, submission_from
-    from edge_agent.core.settings import require
 
     if keys["every"] and (out or as_json):
         raise click.UsageError(
@@ -88,7 +87,7 @@ def query(kind: str, dataset: str, column: str | None, out: Path | None, as_json
     with _in_options():
         submission = submission_from(query_tables(kind, dataset, column, keys), Path(), source="The query")
     with opened() as (home, store):
-        require(store.is_served(), "`edgefed serve` isn't running. Start it, and ask again.")
+        require_serving(store)
         if out:
             prepare_folder(out)
         with _in_options():

@@ -14,9 +14,7 @@ from coordinator.query_output import wording
 from coordinator.store.tasks import UNFINISHED
 from coordinator.words import CURES, describe_obstacle
 from edge_agent import __version__
-from edge_agent.host.tables import size
-
-_TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
+from edge_agent.host.tables import TIME_UNITS, duration, size
 
 
 def render(template: str, **values: object) -> str:
@@ -52,7 +50,7 @@ def _environment() -> Environment:
     templates.filters |= {
         "ago": _ago,
         "code": _code,
-        "duration": _duration,
+        "duration": duration,
         "moment": lambda seconds: f"{wording.moment(seconds)} UTC",
         "number": _number,
         "obstacle": describe_obstacle,
@@ -82,16 +80,9 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def _duration(seconds: float) -> str:
-    for unit, length in _TIME_UNITS.items():
-        if seconds >= length:
-            return f"{round(seconds / length, 1 if seconds < 10 * length else None):,g} {unit}"
-    return f"{seconds * 1000:.0f} ms"
-
-
 def _ago(timestamp: float) -> str:
     seconds = int(time.time() - timestamp)
-    whole = (f"{seconds // length:,} {unit} ago" for unit, length in _TIME_UNITS.items() if seconds >= length)
+    whole = (f"{seconds // length:,} {unit} ago" for unit, length in TIME_UNITS.items() if seconds >= length)
     return next(whole, "just now")
 
 

@@ -1,6 +1,6 @@
 """How the fleet and its work stand, as plain data. The command line, the pages and the API all read it."""
 
-from coordinator.overview.common import NOT_SERVING, NotFound, pause_of
+from coordinator.overview.common import NOT_SERVING, NotFound, pause_of, require_serving
 from coordinator.overview.devices import device_page, list_devices, list_invitations
 from coordinator.overview.fleet import fleet_status, move_status
 from coordinator.overview.releases import list_installs, list_releases, release_detail, release_status
@@ -25,6 +25,7 @@ __all__ = [
     "pause_of",
     "release_detail",
     "release_status",
+    "require_serving",
     "round_status",
     "summarise",
     "task_detail",

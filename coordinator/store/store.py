@@ -53,6 +53,9 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.engine.dispose()
 
     def begin_epoch(self) -> int:
@@ -69,4 +72,4 @@ def make_store_at(url: str, home: Path) -> None:
         require(not location, f"{home} already has a store. Name another folder with EDGEFED_HOME.")
         require_vacant(url)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        Store(home, url=url).engine.dispose()
+        Store(home, url=url).close()

@@ -66,9 +66,8 @@ class Eligibility:
     def _judge_built_in(self, working: bool) -> dict[str, Verdict]:
         if not working:
             self._room.note_rest()
-        memory = self._room.judge_memory(
-            working=working
-        )  # Now, before work can start and `working` go stale.
+        # Now, before work can start and `working` go stale.
+        memory = self._room.judge_memory(working=working)
         readings = self._platform.read()
         return {
             "charging": judge_charging(readings.power, self.settings),

@@ -28,6 +28,10 @@ class Report:
         ]
 
     @property
+    def reasons(self) -> str:
+        return "; ".join(f"{name}: {self.conditions[name].detail}" for name in self.blockers)
+
+    @property
     def eligible(self) -> bool:
         return not self.blockers
 

@@ -89,8 +89,7 @@ class Watcher:
 
     def _require_only_heat(self) -> None:
         if set(self.blockers) - {"heat"}:
-            reasons = (f"{name}: {self.report.conditions[name].detail}" for name in self.blockers)
-            raise SitOut(Reason.NOT_ELIGIBLE, "; ".join(reasons))
+            raise SitOut(Reason.NOT_ELIGIBLE, self.report.reasons)
 
     def _watch(self) -> None:
         while self._thread is threading.current_thread():

@@ -5,6 +5,8 @@ from datetime import datetime
 
 from edge_agent.host.command import printable
 
+TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
+
 
 def table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
@@ -20,10 +22,10 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    units = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
-    unit = next((name for name, length in units.items() if seconds >= length), "second")
-    count = round(seconds / units[unit], 1)
-    return f"{count:g} {unit}{'' if count == 1 else 's'}"
+    for unit, length in TIME_UNITS.items():
+        if seconds >= length:
+            return f"{round(seconds / length, 1 if seconds < 10 * length else None):,g} {unit}"
+    return f"{seconds * 1000:.0f} ms"
 
 
 def local_time(timestamp: float | None) -> str:
