@@ -56,6 +56,20 @@ def on_loopback(line, port):
     return line
 
 
+@pytest.mark.filterwarnings("ignore:Exporting a model while", "ignore::FutureWarning")
+def test_the_guides_own_model_learns_from_a_sensor_log(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {block.partition("\n")[0].removeprefix("# "): block for _, block in BLOCKS}
+    exec(files["export.py"], {})
+    Path("rooms.toml").write_text(files["rooms.toml"])
+    readings = np.random.default_rng(0).normal((21, 40, 600), (1, 5, 200), (300, 3))
+    rows = (f"{a:.1f},{b:.0f},{co2:.0f},{'yes' if co2 > 600 else 'no'}\n" for a, b, co2 in readings)
+    Path("sensors.csv").write_text("Temperature,Humidity,CO2,Occupied\n" + "".join(rows))
+    site.edgefed("partition", "sensors.csv", "--devices", 3, "--out", "data")
+    site.edgefed("simulate", "rooms.toml", "--data", "data", "--out", "run", "--workers", 1)
+    assert rounds_in(tmp_path / "run")[-1]["loss"] < 0.2
+
+
 def test_the_guide_leads_from_an_empty_server_to_a_released_model(site, tmp_path, stack):
     port, homes = free_port(), [tmp_path / f"home-{number}" for number in range(3)]
     server = Terminal(tmp_path / "server", site.environment, stack)
