@@ -1,6 +1,9 @@
 """The real coordinator and devices on a fake clock, with ways to interfere."""
 
+from contextlib import contextmanager
 from dataclasses import replace
+
+from sqlalchemy import event
 
 from coordinator.home import Home
 from coordinator.home.addresses import choose_broker
@@ -24,6 +27,7 @@ class MemoryFleet:
         self.home.create(choose_broker(), self.entropy)
         self.store = Store(path)
         skip_syncs(self.store.engine)  # Processes crash here, and the machine doesn't.
+        self._task_read = None
         submission = read_submission(task_file)
         self.blueprints = enrol_simulated(self.home, self.store, submission.task, folders, self.entropy)
         bench = Bench()
@@ -120,16 +124,32 @@ class MemoryFleet:
 
     def run(self, until=None, *, seconds=3600):
         end, until = self.network.now + seconds, until or (lambda: self.task.state != "running")
-        self.network.run(until=lambda: until() or self.network.now > end)
+        with self._reading_the_task_only_after_writes():
+            self.network.run(until=lambda: until() or self.network.now > end)
         self.network.coordinator.sync(self.network.now)
         return self
+
+    @contextmanager
+    def _reading_the_task_only_after_writes(self):
+        """Tests ask for it after each step."""
+        listening = (self.store.engine, "commit", lambda _: read.clear())
+        self._task_read = read = {}
+        event.listen(*listening)
+        try:
+            yield
+        finally:
+            self._task_read = None
+            event.remove(*listening)
 
     def idle(self, seconds):
         return self.run(lambda: False, seconds=seconds)
 
     @property
     def task(self):
-        return self.store.tasks.get(self.task_id)
+        read = {} if self._task_read is None else self._task_read
+        if self.task_id not in read:
+            read[self.task_id] = self.store.tasks.get(self.task_id)
+        return read[self.task_id]
 
     @property
     def rounds(self):
