@@ -42,8 +42,10 @@ class ClusterPool:
 
     def replace(self, index: int) -> None:
         self.workers[index].shutdown(wait=False)
-        self._places[index] = ""
-        self._places[index] = min(self._living(), key=self._places.count)
+        failed, self._places[index] = self._places[index], ""  # One that hangs is still listed.
+        self._places[index] = min(
+            self._living(), key=lambda place: (place == failed, self._places.count(place))
+        )
         self.workers[index] = _Pinned(self._client, self._places[index])
 
     def close(self) -> None:
@@ -109,7 +111,7 @@ def _version() -> str:
 
 
 def _places(client: Client) -> list[str]:
-    with suppress(OSError):
+    with suppress(OSError):  # Without a timeout, Dask waits for ever for a scheduler that hangs.
         if client.status == "running":
-            return sorted(client.nthreads())
+            return sorted(client.nthreads(callback_timeout=CONNECT_SECONDS))
     return []

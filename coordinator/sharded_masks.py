@@ -1,12 +1,10 @@
 """Expands and sums a cohort's masks on a pool's workers. They are given seeds, and never an upload."""
 
 import logging
+import time
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import suppress
 
 from coordinator.pool import Pool, submit
-from edge_agent.core.errors import EdgefedError
 from edge_agent.core.masking.ring import Mask, Ring, Vector, apply_masks
 
 log = logging.getLogger(__name__)
@@ -27,27 +25,35 @@ class ShardedMasks:
         if expanded < self._worth_sending:
             return apply_masks(vector, masks)
         rings, count = [Ring(8 * values.itemsize, len(values)) for values in vector], len(self._pool.workers)
-        shards = [masks[index::count] for index in range(count)]
-        pending = [submit(self._pool, index, sum_masks, rings, shard) for index, shard in enumerate(shards)]
+        shards = {index: masks[index::count] for index in range(count)}
         wait = LEAST_WAIT + expanded / count / SLOWEST_BYTES_PER_SECOND
-        for index, shard in enumerate(shards):
-            for values, more in zip(
-                vector, self._collect(index, pending.pop(0), rings, shard, wait), strict=True
-            ):
-                values += more
+        try:
+            if self._add_shards(vector, rings, shards, wait):
+                for index in shards:
+                    self._pool.replace(index)
+                if error := self._add_shards(vector, rings, shards, wait):
+                    raise error
+        except Exception as error:
+            log.warning("The coordinator is removing masks itself. %s", str(error) or "No answer came.")
+            apply_masks(vector, [mask for shard in shards.values() for mask in shard])
         return None
 
-    def _collect(
-        self, index: int, pending: Future[Vector], rings: list[Ring], shard: Sequence[Mask], wait: float
-    ) -> Vector:
-        with suppress(BrokenExecutor, TimeoutError):
-            return pending.result(wait)
-        try:
-            self._pool.replace(index)
-            return submit(self._pool, index, sum_masks, rings, shard).result(wait)
-        except (BrokenExecutor, TimeoutError, EdgefedError) as error:
-            log.warning("The coordinator is removing masks itself. %s", error)
-            return sum_masks(rings, shard)
+    def _add_shards(
+        self, vector: Vector, rings: list[Ring], shards: dict[int, Sequence[Mask]], wait: float
+    ) -> Exception | None:
+        """Takes those that are done out of `shards`, and returns why any is left. They share one wait."""
+        pending = {index: submit(self._pool, index, sum_masks, rings, shards[index]) for index in shards}
+        give_up_at, failure = time.monotonic() + wait, None
+        for index in list(pending):
+            try:
+                total = pending.pop(index).result(max(give_up_at - time.monotonic(), 0))
+            except Exception as error:  # A worker may also run out of memory, or lack edgefed.
+                failure = error
+                continue
+            for values, more in zip(vector, total, strict=True):
+                values += more
+            del shards[index]
+        return failure
 
 
 def sum_masks(rings: Sequence[Ring], masks: Sequence[Mask]) -> Vector:
