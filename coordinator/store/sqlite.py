@@ -22,8 +22,11 @@ PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = FAST
 
 
 def skip_syncs(engine: Engine) -> None:
-    """For a store that needn't outlive a power cut."""
-    event.listen(engine, "checkout", lambda connection, *_: connection.execute("PRAGMA synchronous = OFF"))
+    """For a store that needn't outlive a power cut. A server's syncs are its own affair."""
+    if engine.dialect.name == "sqlite":
+        event.listen(
+            engine, "checkout", lambda connection, *_: connection.execute("PRAGMA synchronous = OFF")
+        )
 
 
 class Sqlite(Database):
