@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -15,11 +15,13 @@ from sqlalchemy import Connection, delete, insert, select, update
 from coordinator.home import Home
 from coordinator.store.database import Database
 from coordinator.store.location import LOCATION_FILE, SQLITE_FILE, Location, require_vacant
+from coordinator.store.outage import Outage
 from coordinator.store.schema import migrate
 from coordinator.store.sqlite import Sqlite
 from coordinator.store.store import Store
 from coordinator.store.tables import FileRow, FleetRow, Row, TaskRow
 from coordinator.store.tasks import UNFINISHED
+from edge_agent.core.errors import EdgefedError
 from edge_agent.core.records import pack_versioned, unpack_versioned
 from edge_agent.core.settings import require
 from edge_agent.host.files import exclusively, replace_durably, write_atomically
@@ -66,6 +68,7 @@ def restore(home: Home, backup: Path, *, url: str | None, replace: bool) -> tupl
     )
     if url is not None:
         require_vacant(url)
+    _require_no_leader_elsewhere(home)
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
         exclusively(home.lock, f"`edgefed serve` is running in {home.path}. Stop it first."),
@@ -91,6 +94,21 @@ def restore(home: Home, backup: Path, *, url: str | None, replace: bool) -> tupl
     return label, aside
 
 
+def _require_no_leader_elsewhere(home: Home) -> None:
+    """Two coordinators with one key would fight over the devices. A store that is lost has no leader."""
+    is_led = False
+    with suppress(Outage, EdgefedError):
+        if (location := Location.of(home.path)) and location.url:
+            database = location.database(home.path)
+            try:
+                is_led = database.is_led()
+            finally:
+                database.engine.dispose()
+    require(
+        not is_led, "`edgefed serve` is running on this home's database. Stop it first, on every machine."
+    )
+
+
 def _strip_digest(draft: Path) -> bool:
     """Returns whether it was right."""
     with draft.open("rb+") as file:
@@ -105,11 +123,19 @@ def _prepare(draft: Path) -> Label:
     """Turns a copy of the backup into a store."""
     with _writing(Sqlite(draft, shared=False)) as connection:
         packed = connection.scalars(select(FileRow.data).filter_by(**_LABEL)).one()
+        label = unpack_versioned(packed, Label, FORMAT_VERSION)
         connection.execute(delete(FileRow).filter_by(**_LABEL))
-        epoch = max(connection.scalars(select(FleetRow.epoch)).one(), int(time.time()))
-        connection.execute(update(FleetRow).values(epoch=epoch + EPOCH_MARGIN))
+        epoch = _epoch_after(connection.scalars(select(FleetRow.epoch)).one(), label.taken)
+        connection.execute(update(FleetRow).values(epoch=epoch))
         connection.execute(update(TaskRow).where(TaskRow.state.in_(UNFINISHED)).values(restored=True))
-    return unpack_versioned(packed, Label, FORMAT_VERSION)
+    return label
+
+
+def _epoch_after(backed_up: int, taken: float) -> int:
+    """It goes by the date. Margins that added up would put one restore beyond the reach of the next."""
+    by_date = int(max(time.time(), taken)) + EPOCH_MARGIN
+    was_far_ahead = backed_up > by_date + EPOCH_MARGIN
+    return backed_up + EPOCH_MARGIN if was_far_ahead else max(backed_up, by_date)
 
 
 def _copy_tables(source: Connection, target: Connection) -> None:

@@ -35,7 +35,8 @@ class Postgres(Database):
             )
         except ImportError as error:
             raise EdgefedError("PostgreSQL needs psycopg. Install edgefed's [cluster] extra.") from error
-        super().__init__(engine, url.difference_update_query(["password"]).render_as_string())
+        _require_known_parameters(url, engine.dialect.loaded_dbapi)
+        super().__init__(engine, url.difference_update_query(["password", "sslpassword"]).render_as_string())
         event.listen(engine, "connect", _configure)
 
     @contextmanager
@@ -84,6 +85,15 @@ def _parse(address: str) -> URL:
     except (ArgumentError, ValueError):
         pass
     raise EdgefedError("The database's URL must be like postgresql://USER:PASSWORD@HOST:5432/DATABASE.")
+
+
+def _require_known_parameters(url: URL, driver: Any) -> None:
+    try:
+        driver.conninfo.make_conninfo(**dict.fromkeys(url.query, ""))
+    except driver.ProgrammingError as error:
+        raise EdgefedError(
+            f"The database's URL has an {str(error).strip()}. It takes libpq's, such as sslmode."
+        ) from error
 
 
 def _configure(connection: Any, _: object) -> None:

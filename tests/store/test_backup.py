@@ -1,4 +1,6 @@
 import stat
+import time
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select
@@ -64,6 +66,22 @@ def test_devices_that_went_further_follow_a_restored_coordinator(
     follow(fleet, None if url else request.getfixturevalue("postgres").new_database())
     assert fleet.task.round == 2
     problem.assert_matches(fleet.run().weights, [range(3)] * 6)
+
+
+def test_devices_follow_each_restore_of_a_day_whichever_backup_it_is_from(tmp_path, fleet_for, monkeypatch):
+    problem, began = Regression(tmp_path, [3, 4, 5]), time.time()
+    fleet = fleet_for(problem, problem.task(rounds=9, tables={"compression": {"name": "none"}}))
+    back_up(fleet.home, fleet.store, tmp_path / "0")
+    for hour, name in enumerate(["0", "1", "1", "0"], 1):
+        monkeypatch.setattr(backup, "time", SimpleNamespace(time=lambda hour=hour: began + 3600 * hour))
+        fleet.store.engine.dispose()
+        fleet.home = Home(tmp_path / f"restored-{hour}")
+        restore(fleet.home, tmp_path / name, url=None, replace=False)
+        fleet.store = Store(fleet.home.path)
+        fleet.restart_coordinator()
+        goal = fleet.task.round + 2
+        assert fleet.run(lambda goal=goal: fleet.task.round == goal, seconds=60).task.round == goal
+        back_up(fleet.home, fleet.store, tmp_path / str(hour))
 
 
 def test_a_backup_holds_one_moment_while_rounds_go_on(tmp_path, store, fleet_for, monkeypatch):
@@ -151,3 +169,21 @@ def test_a_database_in_use_is_never_restored_into(tmp_path, backed_up, postgres)
     with pytest.raises(EdgefedError, match="already holds tables") as refusal:
         restore(Home(tmp_path / "second"), tmp_path / "backup", url=url, replace=True)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_home_is_not_replaced_while_another_machine_leads_its_database(tmp_path, backed_up, postgres):
+    home, file = Home(tmp_path / "standby"), tmp_path / "backup"
+    restore(home, file, url=postgres.new_database(), replace=False)
+    with Store(home.path) as store, store.database.lead(), pytest.raises(EdgefedError, match="every machine"):
+        restore(home, file, url=None, replace=True)
+    postgres.crash()
+    try:
+        assert restore(home, file, url=None, replace=True)[1]
+    finally:
+        postgres.start()
+
+
+def test_a_misspelt_parameter_of_the_url_is_named(tmp_path, backed_up):
+    url = "postgresql://edgefed@127.0.0.1:1/fleet?ssl_mode=require"
+    with pytest.raises(EdgefedError, match="ssl_mode"):
+        restore(Home(tmp_path / "restored"), tmp_path / "backup", url=url, replace=False)
