@@ -96,7 +96,7 @@ def test_a_command_loads_only_what_it_needs(releasing, program, lines, unwanted)
 
 @pytest.mark.parametrize("program", [edgefed, edge_agent])
 def test_help_lists_every_command_in_full(program):
-    listed = CliRunner().invoke(program, ["-h"], terminal_width=80).output
+    listed = CliRunner().invoke(program, ["--help"], terminal_width=80).output
     assert all(f"\n  {name} " in listed for name in program.commands)
     assert "...\n" not in listed.partition("\n")[2]
 
