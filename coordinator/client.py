@@ -9,6 +9,7 @@ from coordinator.home import Home
 from coordinator.overview import fleet_status, require_serving, summarise
 from coordinator.progress import POLL_SECONDS, require_finished
 from coordinator.results import write_results
+from coordinator.store.location import require_store
 from coordinator.store.store import Store
 from coordinator.store.tables import State
 from coordinator.submission import plain, query_tables, read_submission, submission_from
@@ -21,6 +22,7 @@ class Client:
     def __init__(self, home: str | Path | None = None) -> None:
         self._home = Home(Path(home).expanduser() if home else None)
         self._home.fleet()
+        require_store(self._home.path)
         self._store = Store(self._home.path)
 
     def __enter__(self) -> Self:

@@ -22,10 +22,12 @@ _SECONDS = {word: seconds for seconds, words in _UNITS.items() for word in words
 @contextmanager
 def opened() -> Iterator[tuple["Home", "Store"]]:
     from coordinator.home import Home
+    from coordinator.store.location import require_store
     from coordinator.store.store import Store
 
     home = Home()
     home.fleet()
+    require_store(home.path)
     with Store(home.path) as store:
         yield home, store
 

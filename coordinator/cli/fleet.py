@@ -103,12 +103,14 @@ def serve(
     from coordinator.dashboard.access import TOKEN_VARIABLE, choose_access
     from coordinator.dashboard.process import running_dashboard
     from coordinator.home import Home
+    from coordinator.store.location import require_store
 
     if dashboard is None and (dashboard_cert or dashboard_key):
         raise click.UsageError("--dashboard-cert and --dashboard-key go with --dashboard HOST:PORT.")
     log_to_terminal(as_json=json_logs)
     home, token = Home(), os.environ.get(TOKEN_VARIABLE, "")
     home.fleet()
+    require_store(home.path)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if dashboard is not None:
             access = choose_access(dashboard, token=token, certificate=dashboard_cert, key=dashboard_key)

@@ -44,6 +44,14 @@ def task_channels(task: Task, plan: Plan, entropy: Entropy) -> list[Channel]:
     return channels
 
 
+def strictest_policy(task: Task) -> float:
+    """A device with a higher `min_cohort` can't take part: it could keep every cluster from being summed."""
+    rule, cohort = task.algorithm.local_rule(), task.cohort
+    if not isinstance(rule, Clustered):
+        return math.inf
+    return max(cohort.min_devices, math.ceil(cohort.devices_per_round / rule.clusters))
+
+
 class WeightedAveraging:
     def __init__(self, task: Task, plan: Plan, entropy: Entropy) -> None:
         self._task, self._plan, self._entropy = task, plan, entropy
@@ -66,7 +74,8 @@ class WeightedAveraging:
         work = sums.terms.work
         assert isinstance(work, Training)
         members = (yield from self._count_members(sums)) if isinstance(self._rule, Clustered) else ()
-        slots = [slot for slot in self._slots if not members or members[slot] >= sums.fewest]
+        fewest = min(sums.fewest, strictest_policy(self._task))  # A claim above that was raised in mid-round.
+        slots = [slot for slot in self._slots if not members or members[slot] >= fewest]
         count: dict[str, Codec] = {EXAMPLES: WideRange(1)}
         norms: dict[str, Codec] = {norms_segment(slot): WideRange(len(self._slots[slot])) for slot in slots}
         measured = None

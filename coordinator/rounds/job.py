@@ -28,7 +28,7 @@ FIRST_REST, LONGEST_REST = 10.0, 600.0
 
 @dataclass(frozen=True)
 class _Refusal:
-    peer: Peer
+    session: bytes
     reason: Reason
     rest: float
     until: float
@@ -74,7 +74,7 @@ class Job(ABC):
         if peer.silent:
             return ("silent",)
         refusal = self._refusals.get(peer.id)
-        if refusal and refusal.peer is peer and now < refusal.until:  # A restart may have cured it.
+        if refusal and refusal.session == peer.session.id and now < refusal.until:  # A restart may cure it.
             return (refusal.reason,)
         if self.sidelines.holds(peer.id, now, is_needed=self._is_short):
             return ("benched",)
@@ -99,7 +99,7 @@ class Job(ABC):
         rest = (
             min(2 * earlier.rest, LONGEST_REST) if earlier and reason != Reason.NOT_ELIGIBLE else FIRST_REST
         )
-        self._refusals[peer.id] = _Refusal(peer, reason, rest, round_.now + rest)
+        self._refusals[peer.id] = _Refusal(peer.session.id, reason, rest, round_.now + rest)
 
     def forget_refusals(self) -> None:
         self._refusals = {}

@@ -54,9 +54,10 @@ def counts_layout(
 
     def bits(name: str, measure: Measure) -> int:
         reach = signal.get(name, math.inf if measure.largest is None else measure.largest * devices)
-        # If the cohort has to start over with fewer devices, each adds more noise: at worst as three would.
+        # A cohort that starts over with fewer devices adds more noise: at worst as three or four would.
         widest = max(
-            total_deviation(noise, measure, assumed, cohort=size, survivors=size) for size in (3, devices)
+            total_deviation(noise, measure, assumed, cohort=size, survivors=size)
+            for size in (3, min(4, devices), devices)
         )
         reach += NOISE_DEVIATIONS * widest
         return 64 if reach >= 2**62 else math.ceil(math.log2(2 * reach + 2))

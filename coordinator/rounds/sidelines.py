@@ -1,7 +1,10 @@
 """The devices that a job does without for a while, because they held it up."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from edge_agent.core.masking.disputes import Dispute, Umpire
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ class Sidelines:
 
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
+        self._umpire = Umpire()
 
     def bench(
         self, device: str, fault: str, now: float, *, seconds_lost: float = 0, in_full: bool = False
@@ -41,6 +45,15 @@ class Sidelines:
             self.bench(device, fault, now, in_full=in_full)
         else:
             self._records[device] = _Record(strikes=1)
+
+    def settle(self, disputes: Sequence[Dispute], now: float) -> list[str]:
+        """Benches one side of each, and returns those."""
+        for device in (named := self._umpire.send_off(disputes)):
+            is_guilty = self._umpire.is_guilty(device)
+            self.bench(
+                device, f"{'is' if is_guilty else 'may be'} at fault for bad shares", now, in_full=is_guilty
+            )
+        return named
 
     def forgive(self, device: str, now: float) -> None:
         """A round that it helps to complete takes one strike off."""

@@ -11,7 +11,6 @@ from edge_agent.core.compression.exact import WideRange
 from edge_agent.core.compression.layout import Codec, Layout, PlainSum, Total
 from edge_agent.core.errors import BadMessage, BadSum
 from edge_agent.core.masking.aggregator import Aggregator, Entries
-from edge_agent.core.masking.disputes import culprits
 from edge_agent.core.masking.exchange import Complaint, Confirmation, Context, Entry, Release, Shares, Upload
 from edge_agent.core.masking.graph import Graph, graph_for
 from edge_agent.core.masking.ring import Vector
@@ -106,6 +105,7 @@ class Sums:
     def require_cohort(self) -> None:
         """A device that has answered may still leave before its phase closes."""
         if self.devices < self._quorum:
+            self._caution_leavers(self.contributors, is_costly=True)
             raise TooFew(f"only {self.devices} devices stayed")
 
     def _get_ready(self, what: str, request: Request, timeout: float) -> Ask:
@@ -136,8 +136,9 @@ class Sums:
             if self._entries is None:
                 yield self._get_ready("fresh keys", NextSum(), self._cohort.reply_timeout)
             entries, self._entries, self.cohort_size = self._entries, None, self.devices
+            self.require_cohort()
             graph = graph_for(self.devices, self.terms.assumed)
-            if entries is None or not graph or self.devices < self._quorum:
+            if entries is None or not graph:
                 raise TooFew(f"{self.devices} devices are too few to mask safely")
             aggregator = Aggregator(
                 entries.context,
@@ -196,23 +197,22 @@ class Sums:
             if aggregator.disputes:  # The next attempt can do without the cause, so it is no reason to pause.
                 raise TooFew(str(fault)) from fault
             raise
-        self._bench_culprits(aggregator)
+        self._round.sidelines.settle(aggregator.disputes, self._round.now)
         return total
 
     def _blame(self, aggregator: Aggregator, *, is_costly: bool) -> None:
-        """For an exchange that fell through. If most devices left, the network is at fault."""
-        left = [device for device in aggregator.devices if device not in self._round.members]
+        """For an exchange that fell through."""
+        self._caution_leavers(aggregator.devices, is_costly=is_costly)
+        self._round.dismiss(self._round.sidelines.settle(aggregator.disputes, self._round.now))
+
+    def _caution_leavers(self, among: list[str], *, is_costly: bool) -> None:
+        """If most have left, the network is at fault."""
+        left = [device for device in among if device not in self._round.members]
         if len(left) < self.devices:
             for device in left:
                 self._round.sidelines.caution(
                     device, "left a sum that needed it", self._round.now, in_full=is_costly
                 )
-        self._round.dismiss(self._bench_culprits(aggregator))
-
-    def _bench_culprits(self, aggregator: Aggregator) -> list[str]:
-        for device in (found := sorted(culprits(aggregator.disputes))):
-            self._round.sidelines.bench(device, "is at fault for bad shares", self._round.now, in_full=True)
-        return found
 
     def _collect(self, layout: Layout, add: Callable[[Sequence[bytes]], None]) -> Script[None]:
         self.cohort_size, self.contributors, self.revealed = self.devices, [], True

@@ -7,7 +7,7 @@ from typing import Any
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
-from coordinator.rounds.averaging import WeightedAveraging
+from coordinator.rounds.averaging import WeightedAveraging, strictest_policy
 from coordinator.rounds.evaluation import evaluate
 from coordinator.rounds.evaluation_schedule import EvaluationSchedule
 from coordinator.rounds.global_model import GlobalModel
@@ -45,7 +45,7 @@ class TrainingJob(TaskJob):
         self._averaging = _averaging_for(task, model, entropy)
         self._evaluations = EvaluationSchedule(row.id, task, store.tasks, model.version)
         self._next = NextStep(self._combining)
-        self._discards = 0
+        self._discards, self._strictest_policy = 0, strictest_policy(task)
         self._clock_zero: float | None = None
         self._heats = Heats() if isinstance(self._combining, Buffer) else None
         self._finish_if_due()
@@ -82,6 +82,8 @@ class TrainingJob(TaskJob):
     def obstacles(self, peer: Peer, now: float) -> tuple[str, ...]:
         if self._spending and not self._spending.has_left(peer.id):
             return (Reason.NO_BUDGET,)
+        if peer.check_in.min_cohort > self._strictest_policy:
+            return (Reason.COHORT_TOO_SMALL,)
         return super().obstacles(peer, now)
 
     def rank(self, peers: list[Peer]) -> list[Peer]:

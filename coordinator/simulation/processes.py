@@ -59,6 +59,7 @@ class ProcessFleet:
         self.home = Home(folder / "coordinator")
         own = None if broker else f"127.0.0.1:{free_port()}"
         self.home.create(choose_broker(listen=own, broker=broker, ca=broker and SYSTEM), os.urandom)
+        Store(self.home.path).close()
         self.server: Process | None = None
         self.agents: list[Process] = []
 

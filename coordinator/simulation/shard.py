@@ -61,7 +61,7 @@ class Shard:
         self._at_work: dict[str, Processor] = {}
         self._cleanup = ExitStack()
         self._map = self._cleanup.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map
-        self._cleanup.enter_context(threadpool_limits(1))  # Idle BLAS threads spin on the others' cores.
+        self._cleanup.enter_context(threadpool_limits(1, "blas"))  # Idle ones spin on the others' cores.
         self._cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(GC_THRESHOLD)
         np.empty(HEAP_KEPT_BYTES, np.uint8)

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from coordinator.home import Home
 from coordinator.home.addresses import choose_broker
 from coordinator.pool import LocalPool, Pool, cores
@@ -56,6 +58,7 @@ def simulate(
     entropy = seeded(digest("simulation", str(seed)))
     prepare_folder(Path(out))
     with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))  # Their number changes how products are rounded.
         pool = stack.enter_context(closing(_pool(population, workers, cluster)))
         home = Home(Path(stack.enter_context(TemporaryDirectory(prefix="edgefed-"))))
         home.create(choose_broker(), entropy)

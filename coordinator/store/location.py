@@ -37,6 +37,15 @@ class Location:
         return Sqlite(home / SQLITE_FILE) if self.url is None else Postgres(self.url)
 
 
+def require_store(home: Path) -> None:
+    """Opening it would otherwise make an empty one, whose coordinator would turn every device away."""
+    require(
+        any((home / name).exists() for name in (LOCATION_FILE, SQLITE_FILE)),
+        f"{home} has no {LOCATION_FILE}. For a standby, copy it from the leader's home; "
+        "otherwise use `edgefed restore`.",
+    )
+
+
 def require_vacant(url: str) -> None:
     database = Postgres(url)
     try:

@@ -297,7 +297,7 @@ def test_a_device_shown_another_layout_cannot_be_summed_with_the_rest():
 def test_false_shares_are_noticed():
     cohort = Cohort(3).through("confirm")
     cohort.release(cohort.ids[1:])
-    cohort.aggregator.take_release(cohort.ids[0], Release(dict.fromkeys(cohort.ids, bytes(33)), bytes(32)))
+    cohort.aggregator.take_release(cohort.ids[0], Release(dict.fromkeys(cohort.ids, bytes(33)), {}))
     with pytest.raises(BadSum):
         cohort.aggregator.unmask()
 

@@ -28,7 +28,9 @@ def garbling_one_share_and_stalling(reply):
 def releasing_false_shares(reply):
     if not isinstance(reply, Release):
         return [reply]
-    return [Release({peer: share[::-1] for peer, share in reply.shares.items()}, reply.seed[::-1])]
+    return [
+        Release(*({peer: each[::-1] for peer, each in part.items()} for part in (reply.shares, reply.seeds)))
+    ]
 
 
 def withholding_shares(reply):
@@ -45,6 +47,7 @@ MISCHIEF = {
         for kind in (Ready, Shares, Upload, Confirmation, Release)
     },
     "garbles the shares that it deals": garbling_shares,
+    "garbles one share and stalls": garbling_one_share_and_stalling,
     "releases false shares": releasing_false_shares,
     "withholds shares": withholding_shares,
     "says everything twice": repeating,

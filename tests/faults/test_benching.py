@@ -1,19 +1,24 @@
 """One faulty device doesn't stop a task while the minimum cohort remains."""
 
+from dataclasses import replace
+from itertools import cycle
+
 import numpy as np
 import pytest
 
+from edge_agent.core.errors import Reason
 from edge_agent.core.masking import shamir
-from edge_agent.core.masking.disputes import culprits
+from edge_agent.core.masking.disputes import Umpire
+from edge_agent.core.masking.exchange import Complaint, Release
 from edge_agent.core.protocol.allowance import BURST
 from edge_agent.core.protocol.blobs import Fetch
 from edge_agent.core.protocol.chunks import WINDOW_CHUNKS
-from edge_agent.core.protocol.messages import CheckIn, Ready
+from edge_agent.core.protocol.messages import CheckIn, Decline, Ready
 from edge_agent.core.protocol.session import MAX_REPLY_BYTES
 from edge_agent.device.participation import Participation
 from tests.core.cohort import Cohort
-from tests.faults.mischief import MISCHIEF, garbling_one_share_and_stalling, releasing_false_shares
-from tests.queries.fleets import AGES, EXACT, QueryFleet
+from tests.faults.mischief import MISCHIEF, releasing_false_shares
+from tests.queries.fleets import AGES, EXACT, QueryFleet, ages
 from tests.tasks import Regression
 
 
@@ -47,13 +52,10 @@ def test_of_four_devices_a_faulty_one_holds_up_one_round_alone(tmp_path, fleet_f
 
 
 @pytest.mark.parametrize("privacy", [EXACT, {"unit": "row"}], ids=["exact", "noised"])
-@pytest.mark.parametrize(
-    ("devices", "mischief"),
-    [*((4, each) for each in MISCHIEF.values()), (5, garbling_one_share_and_stalling)],
-)
-def test_a_faulty_device_does_not_cost_a_query_its_answers(tmp_path, misbehave, privacy, devices, mischief):
-    with QueryFleet(tmp_path, ["age\n" + "30\n" * 1000] * devices, **AGES, **privacy) as fleet:
-        misbehave(fleet.devices[-1], mischief)
+@pytest.mark.parametrize("habit", MISCHIEF)
+def test_a_faulty_device_does_not_cost_a_query_its_answers(tmp_path, misbehave, privacy, habit):
+    with QueryFleet(tmp_path, ["age\n" + "30\n" * 1000] * 4, **AGES, **privacy) as fleet:
+        misbehave(fleet.devices[-1], MISCHIEF[habit])
         result = fleet.run().result
     assert result["devices"] >= 3
     assert result["counts"] == pytest.approx([1000 * result["devices"], 0], abs=50)
@@ -68,21 +70,54 @@ def test_false_shares_cost_no_round_where_there_are_shares_to_spare(tmp_path, fl
     assert fleet.rounds[-1].devices == 4
 
 
-def test_a_dealer_whose_shares_open_and_are_of_another_secret_is_named_and_costs_nothing(monkeypatch):
+@pytest.mark.parametrize("uploads", [True, False], ids=["and uploads", "and leaves"])
+def test_a_dealer_of_another_secrets_shares_is_named_and_costs_nothing(monkeypatch, uploads):
     cohort, split = Cohort(5), shamir.split
     cohort.share(cohort.ids[1:])
     monkeypatch.setattr(shamir, "split", lambda secret, **options: split(secret[::-1], **options))
     cohort.share(cohort.ids[:1])
+    survivors = cohort.ids if uploads else cohort.ids[1:]
     for step in (cohort.upload, cohort.confirm, cohort.release):
-        step(cohort.ids)
+        step(survivors)
     (total,) = cohort.aggregator.unmask()
-    assert np.array_equal(total, sum(vector for (vector,) in cohort.vectors.values()))
-    assert culprits(cohort.aggregator.disputes) == {cohort.ids[0]}
+    assert np.array_equal(total, sum(cohort.vectors[device][0] for device in survivors))
+    assert cohort.aggregator.disputes == [(cohort.ids[0],) * 2]
 
 
-def test_one_devices_word_benches_no_more_than_itself_and_one_other():
-    assert culprits([("a", "liar"), ("b", "liar"), ("c", "liar")]) == {"liar"}
-    assert culprits([("a", "liar")]) == {"a", "liar"}
+def test_a_liar_is_found_out_by_its_second_accusation():
+    umpire = Umpire()
+    assert [umpire.send_off([("a", "liar")]) for _ in range(3)] == [["a"], ["liar"], ["a"]]
+    assert not umpire.is_guilty("liar")
+    assert [umpire.send_off([(accused, "liar")]) for accused in "bca"] == [["liar"]] * 3
+    assert [umpire.is_guilty(device) for device in ("a", "b", "liar")] == [False, False, True]
+
+
+@pytest.mark.parametrize("privacy", [EXACT, {"unit": "row"}], ids=["exact", "noised"])
+def test_false_complaints_do_not_cost_a_query_of_four_its_answers(tmp_path, misbehave, privacy):
+    with QueryFleet(tmp_path, ages(*[30] * 4), **AGES, **privacy) as fleet:
+        accused = cycle(device.id for device in fleet.devices[:3])
+        misbehave(
+            fleet.devices[3], lambda reply: [Complaint([next(accused)]) if reply == Complaint([]) else reply]
+        )
+        assert fleet.run().result["devices"] == 3
+        assert fleet.answers() == [1, 1, 1, 0]
+
+
+def test_a_device_that_leaves_between_the_sums_of_each_round_is_benched(tmp_path, fleet_for, misbehave):
+    problem = Regression(tmp_path, [5] * 8)
+    fleet = fleet_for(problem, problem.task(tables={"strategy": {"name": "ifca"}}))
+    leave = Decline(Reason.NOT_ELIGIBLE)
+    misbehave(fleet.devices[7], lambda reply: [reply, leave] if isinstance(reply, Release) else [reply])
+    fleet.network.coordinator.sync(0)
+    fleet.network.coordinator._scheduler.jobs[0].note_refusal = lambda *_: None  # As a new session would.
+    assert [row.devices for row in fleet.run(seconds=50).rounds] == [7] * 3
+
+
+def test_one_strict_policy_cannot_keep_every_cluster_from_being_summed(tmp_path, fleet_for):
+    problem = Regression(tmp_path, [5] * 8)
+    fleet = fleet_for(problem, problem.task(tables={"strategy": {"name": "ifca"}}))
+    fleet.devices[7]._profile = replace(fleet.devices[7]._profile, min_cohort=1000)
+    assert [row.devices for row in fleet.run().rounds if row.examples] == [7] * 3
 
 
 def test_a_benched_device_is_recalled_if_the_task_needs_it(tmp_path, fleet_for, misbehave):

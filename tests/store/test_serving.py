@@ -86,3 +86,12 @@ def test_a_standby_in_the_same_home_takes_over_and_a_restore_names_its_date(site
     standby.wait_for("Connected to the broker")
     standby.kill()
     assert "Revocations made after 20" in site.edgefed("restore", file, "--replace").stdout
+
+
+def test_a_home_that_was_copied_without_its_store_is_not_served(site):
+    site.init()
+    for name in ("store.toml", "edgefed.db"):
+        (site.home / name).unlink()
+    for command in (["serve", "--standby"], ["status"]):
+        assert "has no store.toml" in site.edgefed(*command, check=False).stderr
+    assert not (site.home / "edgefed.db").exists()

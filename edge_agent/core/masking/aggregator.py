@@ -31,6 +31,7 @@ from edge_agent.core.masking.exchange import (
     cohort_digest,
     commit_to,
     pair_mask,
+    pair_sign,
     roster_digest,
     tag_of,
     verify_advert,
@@ -95,8 +96,8 @@ class Aggregator:
         self._sealed = _Pigeonholes(self.devices, _SEALED_SHARE_BYTES)
         self._uploaded: set[str] = set()
         self._confirmations: dict[str, bytes] = {}
-        self._seeds: dict[str, bytes] = {}
-        """As each device that has released its shares gave its own."""
+        self._releasers: set[str] = set()
+        self._seeds = _Pigeonholes(self.devices, SEED_BYTES)
         self._opened = _Pigeonholes(self.devices, shamir.SHARE_BYTES)
 
     def roster(self, device: str) -> Roster:
@@ -166,9 +167,11 @@ class Aggregator:
         return Confirmations({peer: self._confirmations[peer] for peer in signers})
 
     def take_release(self, device: str, release: Release) -> None:
-        if len(release.seed) != SEED_BYTES or {*map(len, release.shares.values())} - {shamir.SHARE_BYTES}:
-            raise BadMessage("shares of the wrong size")
-        self._seeds[device] = release.seed
+        for parts, size in ((release.shares, shamir.SHARE_BYTES), (release.seeds, SEED_BYTES)):
+            if any(len(part) != size for part in parts.values()):
+                raise BadMessage("shares of the wrong size")
+        self._releasers.add(device)
+        self._seeds.put(self._positions[device], release.seeds)
         self._opened.put(self._positions[device], release.shares)
 
     def unmask(self, masker: Masker = apply_masks) -> Vector:
@@ -177,24 +180,27 @@ class Aggregator:
         return self._sum.total
 
     def _corrections(self) -> Iterator[Mask]:
-        secrets = {device: self._secret_of(device) for device in self._shares}
+        """Seeds that were given outright come last, so that bad shares are found out even if unneeded."""
+        secrets = {
+            device: self._rebuild(device, self._released(device)) or self._rebuild_warily(device)
+            for device in self._shares
+        }
         for device, secret in secrets.items():
-            if not secret:
-                raise BadSum("the devices' shares don't rebuild what was advertised")
             if device in self._uploaded:
-                yield Mask(secret, -1)
-                continue
-            # Adding the masks that the dropout would have added cancels its peers' halves.
-            key = AgreementKey(secret)
-            for survivor in self._uploaded.intersection(self._neighbours(device)):
-                yield Mask(*pair_mask(key, device, self._entries[self._positions[survivor]], self._roster))
+                yield Mask(
+                    _required(secret or self._if_advertised(device, self._seeds[device].get(device, b""))), -1
+                )
+            else:
+                yield from self._masks_of_dropout(device, secret)
 
-    def _secret_of(self, device: str) -> bytes | None:
-        """Its own word comes last, so that bad shares are found out even when they aren't needed."""
-        rebuilt = self._rebuild(device, self._released(device)) or self._rebuild_warily(device)
-        return rebuilt or (
-            self._if_advertised(device, self._seeds[device]) if device in self._seeds else None
-        )
+    def _masks_of_dropout(self, device: str, secret: bytes | None) -> Iterator[Mask]:
+        """Adding the masks that it would have added cancels its peers' halves."""
+        key, given = secret and AgreementKey(secret), self._seeds[device]
+        for survivor in self._uploaded.intersection(self._neighbours(device)):
+            if key:
+                yield pair_mask(key, device, self._entries[self._positions[survivor]], self._roster)
+            else:
+                yield Mask(_required(given.get(survivor)), pair_sign(device, survivor))
 
     def _if_advertised(self, device: str, secret: bytes) -> bytes | None:
         advert = self._entries[self._positions[device]].advert
@@ -213,7 +219,7 @@ class Aggregator:
         """The shares of its secret, by their holders' places. One that was held back is empty."""
         opened = self._opened[device]
         for place, holder in enumerate(self._holders(device)):
-            if holder in self._seeds:
+            if holder in self._releasers:
                 yield place, opened.get(holder, b"")
 
     def _rebuild(self, device: str, shares: Iterable[tuple[int, bytes]]) -> bytes | None:
@@ -232,3 +238,9 @@ class Aggregator:
         if not secret and len(true) >= self._graph.threshold:
             self.disputes.append((device, device))
         return secret
+
+
+def _required(seed: bytes | None) -> bytes:
+    if not seed:
+        raise BadSum("the devices' shares don't rebuild what was advertised")
+    return seed

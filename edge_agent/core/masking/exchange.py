@@ -131,8 +131,12 @@ class Release:
     """For each survivor a share of its self-mask seed, and for each dropout a share of its mask key."""
 
     shares: dict[str, bytes]
-    seed: bytes
-    """Its own, which is about to be rebuilt anyway. Then it doesn't matter what shares of it were dealt."""
+    seeds: dict[str, bytes]
+    """Of its own masks that won't cancel: its self-mask, and the one that it has with each dropout.
+
+    They are about to be rebuilt anyway, and with them it doesn't matter what shares were dealt. They are
+    given only on the complete graph, where no other list of survivors can have been confirmed.
+    """
 
 
 def advert_statement(context: Context, device: str, *keys: bytes) -> tuple[object, ...]:
@@ -165,4 +169,8 @@ def roster_digest(context: Context, roster: Roster) -> bytes:
 def pair_mask(own: AgreementKey, device: str, peer: Entry, roster: bytes) -> Mask:
     """The seed that `device` and `peer` share, and the sign with which `device` applies its mask."""
     seed = derive_key(own.agree(peer.advert.mask_key), "pair mask", roster, *sorted((device, peer.device)))
-    return Mask(seed, 1 if device < peer.device else -1)
+    return Mask(seed, pair_sign(device, peer.device))
+
+
+def pair_sign(device: str, peer: str) -> int:
+    return 1 if device < peer else -1

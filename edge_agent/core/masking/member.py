@@ -89,10 +89,7 @@ class Member:
             return Complaint(unreadable)
         _require_enough(len(self._held), self._graph.threshold, "shared their keys")
         self._masked_with = {self._me, *relay.by_sender}
-        pairs = [
-            pair_mask(self._mask_key, self._me, self._entries[peer], self._roster) for peer in relay.by_sender
-        ]
-        apply_masks(vector, [Mask(self._seed, 1), *pairs])
+        apply_masks(vector, [Mask(self._seed, 1), *map(self._pair_mask, relay.by_sender)])
         return None
 
     def confirm(self, survivors: Survivors) -> Confirmation:
@@ -121,7 +118,14 @@ class Member:
         seed, key = slice(shamir.SHARE_BYTES), slice(shamir.SHARE_BYTES, None)
         survivors = set(self._survivors)
         shares = {peer: pair[seed if peer in survivors else key] for peer, pair in self._held.items()}
-        return Release(shares, self._seed)
+        return Release(shares, self._loose_seeds() if self._graph.complete else {})
+
+    def _loose_seeds(self) -> dict[str, bytes]:
+        dropouts = sorted(self._masked_with.difference(self._survivors))
+        return {self._me: self._seed} | {peer: self._pair_mask(peer).seed for peer in dropouts}
+
+    def _pair_mask(self, peer: str) -> Mask:
+        return pair_mask(self._mask_key, self._me, self._entries[peer], self._roster)
 
     def _open(self, relay: Relay) -> dict[str, bytes]:
         """Each dealer's pair of shares, which is empty if it doesn't decrypt."""
