@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# More than there are cores, since many tests wait for other processes.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 # Where Debian's dataset-fashion-mnist puts it.
 FASHION ?= /usr/share/datasets/fashion-mnist
 
@@ -10,7 +12,7 @@ demo: $(VENV)/installed-coordinator
 	$(BIN)/edgefed demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

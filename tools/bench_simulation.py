@@ -37,10 +37,12 @@ from coordinator.simulation.processes import free_port
 from coordinator.submission import prepare
 
 PEER = ROOT / "tools" / "bench_simulation_peer.py"
-DEVICES, COHORT, ROUNDS, WARM_UP = 100, 20, 23, 3
+DEVICES, COHORT, ROUNDS, WARM_UP = 100, 20, 20, 3
 MODELS = {"2NN": (two_nn, (784,), 10), "LeNet": (lenet, (1, 28, 28), 32)}
 UNMASKED, MASKED, PFL, FLOWER = "edgefed, unmasked", "edgefed, masked", "pfl-research", "Flower"
 PAIRS = [(UNMASKED, PFL), (UNMASKED, FLOWER), (MASKED, PFL)]
+TURNS = [MASKED, FLOWER, *[UNMASKED, PFL] * 3]
+"""The closest pair take turns, since a machine's speed drifts. The median turn counts."""
 PEERS_WORK = {
     "privacy": PrivacySettings(masking=False),
     "compression": CompressionSettings(name="none"),
@@ -93,7 +95,8 @@ def speeds(fashion: Path, model: str, only: str = "") -> dict[str, Speed]:
             PFL: partial(_peer, folder, "pfl", *launch.split(), "--master-port", free_port()),
             FLOWER: partial(_peer, folder, "flower"),
         }
-        return {name: _measure(run) for name, run in systems.items() if only in name}
+        turns = [(name, _measure(systems[name])) for name in TURNS if only in name]
+    return {name: statistics.median_low(speed for each, speed in turns if each == name) for name, _ in turns}
 
 
 @main.command()

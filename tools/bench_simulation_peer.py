@@ -79,6 +79,8 @@ def run_pfl(folder: Path, settings: dict) -> None:
     )
     if pytorch_ops.distributed.global_rank == 0:
         finish(folder, module, finished)
+    torch.distributed.barrier()  # Gloo may abort in a process that exits before the others.
+    torch.distributed.destroy_process_group()
 
 
 cached_model, cached_rows, cached_devices = map(cache, (load_model, load_rows, devices_in))

@@ -24,8 +24,8 @@ MAX_RETRIES = 3
 class ParallelCrowd:
     """All workers take each step together, so the outcome doesn't depend on how many there are."""
 
-    def __init__(self, cast: Cast, pool: Pool, *, threads: int) -> None:
-        self._shards = [_RemoteShard(cast, pool, index, threads) for index in range(len(pool.workers))]
+    def __init__(self, cast: Cast, pool: Pool, *, even_share: int) -> None:
+        self._shards = [_RemoteShard(cast, pool, index, even_share) for index in range(len(pool.workers))]
         self._homes: dict[str, _RemoteShard] = {}
 
     def __contains__(self, address: str) -> bool:
@@ -69,12 +69,12 @@ class ParallelCrowd:
 class _RemoteShard:
     """If its worker is lost, another is given the same orders, and so comes to the same state."""
 
-    def __init__(self, cast: Cast, pool: Pool, index: int, threads: int) -> None:
+    def __init__(self, cast: Cast, pool: Pool, index: int, even_share: int) -> None:
         self.deadline = math.inf
         self.packets: list[Addressed] = []
         self.arrivals: list[tuple[int, int]] = []
         self.dismissals: list[str] = []
-        self._cast, self._pool, self._index, self._threads = cast, pool, index, threads
+        self._cast, self._pool, self._index, self._even_share = cast, pool, index, even_share
         self._journal = TemporaryFile()  # noqa: SIM115
         self._steps = 0
         self._open()
@@ -109,7 +109,7 @@ class _RemoteShard:
             open_shard,
             self._name,
             self._cast,
-            self._threads,
+            self._even_share,
         )
 
     def _submit(self, step: int, order: Order) -> Future[Outcome]:

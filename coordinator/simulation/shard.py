@@ -3,7 +3,7 @@
 import gc
 import sys
 import threading
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -49,7 +49,8 @@ class _BenchForEachThread(Bench, threading.local):
 
 
 class Shard:
-    def __init__(self, cast: Cast, threads: int) -> None:
+    def __init__(self, cast: Cast, even_share: int) -> None:
+        """`even_share` is how many devices each worker would train at once, if a cohort were dealt evenly."""
         cast.population.require_reachable()
         self.steps = 0
         self._reported: set[str] = set()
@@ -60,7 +61,7 @@ class Shard:
         self._crowd = LocalCrowd(self._devices)
         self._at_work: dict[str, Processor] = {}
         self._cleanup = ExitStack()
-        self._map = self._cleanup.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map
+        self._even_share, self._helper = even_share, self._cleanup.enter_context(ThreadPoolExecutor(1))
         self._cleanup.enter_context(threadpool_limits(1, "blas"))  # Idle ones spin on the others' cores.
         self._cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(GC_THRESHOLD)
@@ -82,7 +83,7 @@ class Shard:
         self._leaving += order.dismissals
         sent = self._crowd.step(order.packets, order.now)
         while self._at_work:
-            list(self._map(Processor.work, self._at_work.values()))
+            self._work(list(self._at_work.values()))
             while self._at_work:
                 self._crowd.wake(self._at_work.popitem()[0])
             sent += self._crowd.step([], order.now)
@@ -90,6 +91,16 @@ class Shard:
         for address in departures:
             self._see_off(address)
         return Outcome(sent, self._crowd.deadline, departures)
+
+    def _work(self, processors: list[Processor]) -> None:
+        """What is over its share goes to a second thread, on the core of a worker that had less to do."""
+        surplus = min(max(len(processors) - self._even_share, 0), len(processors) // 2)
+        for processor in processors[2 * surplus :]:
+            processor.work()
+        helping = [self._helper.submit(processor.work) for processor in processors[:surplus]]
+        for processor in processors[surplus : 2 * surplus]:
+            processor.work()
+        wait(helping)
 
     def _admit(self, index: int, visit: int) -> None:
         notify = partial(self._report, self._cast.population.folder(index).name)
@@ -121,8 +132,8 @@ _hosted: dict[str, Shard] = {}
 """A worker's calls share nothing but their module. These functions are those calls."""
 
 
-def open_shard(name: str, cast: Cast, threads: int) -> None:
-    _hosted[name] = Shard(cast, threads)
+def open_shard(name: str, cast: Cast, even_share: int) -> None:
+    _hosted[name] = Shard(cast, even_share)
 
 
 def step_shard(name: str, steps_so_far: int, order: Order) -> Outcome:

@@ -1,5 +1,6 @@
 """Runs a task in memory, with the real coordinator and agents."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -65,7 +66,8 @@ def simulate(
         store = stack.enter_context(Store(home.path))
         skip_syncs(store.engine)
         cast = _cast(home, submission.task, population, entropy, skip_crypto=skip_crypto)
-        crowd = stack.enter_context(closing(ParallelCrowd(cast, pool, threads=_threads(pool, population))))
+        even_share = _even_share(submission.task, pool, population)
+        crowd = stack.enter_context(closing(ParallelCrowd(cast, pool, even_share=even_share)))
         rehearsal = Rehearsal(submission.for_fleet_of(population.devices), cast, crowd, home, store, entropy)
         task_id = rehearsal.task_id
         try:
@@ -112,12 +114,11 @@ def _pool(population: Folders | Population, workers: int | None, cluster: str | 
     return LocalPool(min(processes, population.devices))
 
 
-def _threads(pool: Pool, population: Folders | Population) -> int:
-    """With a second, a process that is dealt more of a cohort borrows the core of one that has finished.
-
-    A cluster's cores aren't ours to borrow, and a population's function may not be safe on threads.
-    """
-    return 2 if isinstance(pool, LocalPool) and pool.workers[1:] and isinstance(population, Folders) else 1
+def _even_share(task: Task | QueryTask, pool: Pool, population: Folders | Population) -> int:
+    """A cluster's cores aren't ours to borrow, and a population's function may not be safe on threads."""
+    if isinstance(task, Task) and isinstance(pool, LocalPool) and isinstance(population, Folders):
+        return math.ceil(min(task.cohort.invitations, population.devices) / len(pool.workers))
+    return population.devices
 
 
 def _cast(
