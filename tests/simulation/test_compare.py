@@ -1,6 +1,5 @@
 import json
 
-import click
 import pytest
 
 from edge_agent.core.errors import EdgefedError
@@ -48,7 +47,7 @@ def test_what_cannot_be_compared_is_named(runs, edgefed, tmp_path):
         edgefed("compare", tmp_path)
     with pytest.raises(EdgefedError, match="from 0 to 1"):
         edgefed("compare", runs[0].folder, "--target", 97)
-    with pytest.raises(click.UsageError, match="holds a run"):
+    with pytest.raises(EdgefedError, match="holds a run"):
         edgefed("compare", runs[0].folder, "--out", runs[0].folder)
     for name in ("result.json", "rounds.jsonl"):
         (tmp_path / name).write_text("[]")
