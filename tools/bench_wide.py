@@ -4,6 +4,7 @@ One thing varies at a time. A case is flagged if it grows faster than its job ne
 the rest of its family. Training and queries run in `simulate` on one core, so their times cover every device.
 """
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ def processor_time() -> float:
 
 def seconds(action: Action, clock: Clock) -> float:
     """What is quick gets the best of three."""
+    gc.freeze()  # Or a case would pay for collections that look through torch and all earlier inputs.
     times: list[float] = []
     while len(times) < 3 and sum(times) < 2 * NEGLIGIBLE_SECONDS:
         began = clock()

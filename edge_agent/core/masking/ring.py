@@ -15,6 +15,7 @@ Vector = list[Integers]
 """One array for each ring width in use."""
 
 _ZEROS = memoryview(bytes(1 << 17))
+_STREAMS_AT_ONCE = 128  # Each holds a cipher, and a large cohort's dropouts leave a great many.
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,13 @@ Masker = Callable[[Vector, Sequence[Mask]], None]
 
 
 def apply_masks(vector: Vector, masks: Sequence[Mask]) -> None:
-    """Adds or subtracts, in place, each seed's mask. A piece takes them all while it is in cache."""
+    """Adds or subtracts, in place, each seed's mask."""
+    for first in range(0, len(masks), _STREAMS_AT_ONCE):
+        _apply_together(vector, masks[first : first + _STREAMS_AT_ONCE])
+
+
+def _apply_together(vector: Vector, masks: Sequence[Mask]) -> None:
+    """A piece takes them all while it is in cache."""
     streams = [(keystream(seed), np.add if sign > 0 else np.subtract) for seed, sign in masks]
     for values in vector:
         step = len(_ZEROS) // values.itemsize
