@@ -76,7 +76,7 @@ class Progress:
             if task.rounds > 1:
                 outcome = f" It has {run.failure}." if run.failure else ""
                 self._console.print(f"\nRun {run.number}, asked at {local_time(run.asked_at)}.{outcome}")
-            if run.result:
+            if run.result and not self._console.quiet:
                 self._console.print(render_bars(run.result))
             self._shown = run.number
 
