@@ -38,6 +38,8 @@ def invite(
     from dataclasses import replace
 
     from coordinator.fleet.invitations import make_token, read_policy
+    from coordinator.home import Home
+    from coordinator.store.location import has_store
     from edge_agent.core.identity.certificates import InvitationTerms
 
     if len(labels) > 32:
@@ -47,10 +49,11 @@ def invite(
         defaults = replace(defaults, require_masking=False)
     if allow_exact:
         defaults = replace(defaults, allow_exact=True)
-    with opened() as (home, store):
-        terms = InvitationTerms(uses, time.time() + expires, tuple(sorted(set(labels))))
-        token = make_token(home.fleet(), home.authority_key(authority), terms, defaults, os.urandom)
-        store.devices.add_invitation(token.invitation.id, terms)
+    home, terms = Home(), InvitationTerms(uses, time.time() + expires, tuple(sorted(set(labels))))
+    token = make_token(home.fleet(), home.authority_key(authority), terms, defaults, os.urandom)
+    if has_store(home.path):  # Away from the server, a home holds only fleet.toml.
+        with opened() as (_, store):
+            store.devices.add_invitation(token.invitation.id, terms)
     click.echo(token)
 
 

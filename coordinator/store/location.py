@@ -37,10 +37,14 @@ class Location:
         return Sqlite(home / SQLITE_FILE) if self.url is None else Postgres(self.url)
 
 
+def has_store(home: Path) -> bool:
+    return any((home / name).exists() for name in (LOCATION_FILE, SQLITE_FILE))
+
+
 def require_store(home: Path) -> None:
     """Opening it would otherwise make an empty one, whose coordinator would turn every device away."""
     require(
-        any((home / name).exists() for name in (LOCATION_FILE, SQLITE_FILE)),
+        has_store(home),
         f"{home} has no {LOCATION_FILE}. For a standby, copy it from the leader's home; "
         "otherwise use `edgefed restore`.",
     )

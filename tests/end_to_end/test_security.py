@@ -133,6 +133,18 @@ def test_strangers_the_revoked_and_impostors_get_nothing_and_rounds_go_on(secure
     assert json.loads(secured.edge_agent(homes[4].path, "check", "--json").stdout)["broker"]["ok"] is False
 
 
+def test_a_machine_with_only_fleet_toml_and_the_authority_key_can_invite(site, tmp_path):
+    site.init()
+    site.serve()
+    (away := tmp_path / "away").mkdir()
+    (away / "fleet.toml").write_bytes((site.home / "fleet.toml").read_bytes())
+    key = (site.home / "authority.key").rename(tmp_path / "away.key")
+    token = site.edgefed("invite", "--authority", key, environment={"EDGEFED_HOME": str(away)}).stdout
+    assert [path.name for path in away.iterdir()] == ["fleet.toml"]
+    enroll(token, home=tmp_path / "device")
+    assert [row["state"] for row in site.json("invitations")] == ["used up"]
+
+
 def test_a_bad_token_is_refused_with_its_reason_and_none_is_stored(site, tmp_path, impatient):
     site.edgefed("init", "--listen", f"mqtts://127.0.0.1:{free_port()}", "--authority", tmp_path / "away.key")
     site.serve()
@@ -142,9 +154,7 @@ def test_a_bad_token_is_refused_with_its_reason_and_none_is_stored(site, tmp_pat
     )
     site.edgefed("revoke", Token.parse(closed).invitation.id)
     site.edge_agent(tmp_path / "a", "enroll", input=once)
-    site.edge_agent(
-        tmp_path / "a", "enroll", environment={"EDGE_AGENT_TOKEN": once}
-    )  # The same device again.
+    site.edge_agent(tmp_path / "a", "enroll", environment={"EDGE_AGENT_TOKEN": once})  # The same one again.
     for token, reason in ((once, "used up"), (expired, "expired"), (closed, "revoked")):
         with pytest.raises(EdgefedError, match=reason):
             enroll(token, home=tmp_path / "b")
