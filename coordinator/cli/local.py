@@ -48,7 +48,7 @@ def demo(task_file: Path | None, data: Path | None, broker: str | None, out: Pat
 @click.option(
     "--skip-crypto",
     is_flag=True,
-    help="Leave out signatures and masks, which cancel exactly: the same result, sooner.",
+    help="Leave out signatures, encryption and masks: the same model, sooner.",
 )
 def simulate(task_file: Path, data: Path, out: Path, **options: Any) -> None:
     """Run a fleet of many devices in memory."""

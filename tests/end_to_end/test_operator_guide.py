@@ -15,9 +15,9 @@ import pytest
 from coordinator.simulation.processes import free_port
 from edge_agent import Agent
 from tests.end_to_end.site import PATIENCE, Running, rounds_in
+from tests.manual import ROOT, labelled_blocks
 
-ROOT = Path(__file__).parents[2]
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/operating.md").read_text(), re.M | re.S)
+BLOCKS = labelled_blocks("operating.md")
 PROGRAMS = {"edgefed": "-m coordinator", "edge-agent": "-m edge_agent", "python": ""}
 READY = {
     "edgefed serve": "Connected to the broker",
