@@ -58,12 +58,9 @@ def settle(task: Task, plan: Plan, *, fleet_size: int) -> Task:
     )
     task = replace(task, privacy=replace(task.privacy, adaptive_clipping=adaptive))
     update = PrivateAveraging(task, plan, os.urandom).measures[learning.UPDATE]
-    noise, adders = (
-        task.noise,
-        1 if privacy.noise == "central" else privacy.assumed.honest_survivors(task.cohort.min_devices),
-    )
+    adders = 1 if privacy.noise == "central" else privacy.assumed.honest_survivors(task.cohort.min_devices)
     require(
-        noise is not None and noise.deviation(update, adders=adders) <= MAX_DEVIATION,
+        task.noise is not None and task.noise.deviation(update, adders=adders) <= MAX_DEVIATION,
         "The noise would drown this model thousands of times over. "
         "Raise `epsilon` or `devices_per_round`, or lower `rounds`.",
     )

@@ -2,10 +2,11 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import threading
 from contextlib import contextmanager
+
+from coordinator.simulation.processes import free_port
 
 PROGRAM = shutil.which("mosquitto", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
 
@@ -13,10 +14,7 @@ PROGRAM = shutil.which("mosquitto", path=os.pathsep.join([os.environ.get("PATH",
 @contextmanager
 def mosquitto(folder):
     """Yields the URL of an open broker."""
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
-    config = folder / "mosquitto.conf"
+    port, config = free_port(), folder / "mosquitto.conf"
     config.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n")
     with running_mosquitto(config):
         yield f"mqtt://127.0.0.1:{port}"

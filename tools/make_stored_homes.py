@@ -30,22 +30,12 @@ def work(site: Site) -> dict[str, object]:
         shutil.copytree(folder, home / "data")
         (home / "data/people.csv").write_text("age\n30\n50\n")
     agents = site.start_agents(homes)
-    [offline] = site.json("devices", "--state", "offline")
-    site.edgefed("revoke", offline["id"])
+    revoked_id = json.loads(site.edge_agent(revoked, "status", "--json").stdout)["device"]
+    site.edgefed("revoke", revoked_id)
     shutil.rmtree(revoked)
     tables = {"strategy": {"name": "fedadam"}, "data": {"holdout": 0.25}}
     site.edgefed("submit", problem.task(devices_per_round=3, tables=tables), "--wait")
-    site.edgefed(
-        "release",
-        site.results("line") / "model.onnx",
-        "--name",
-        "line",
-        "--stages",
-        100,
-        "--soak",
-        0,
-        "--wait",
-    )
+    site.edgefed("release", site.results("line"), "--name", "line", "--stages", 100, "--soak", 0, "--wait")
     with Client(site.home) as client:
         figures = client.query("count", "people", name="people", epsilon=math.inf)["figures"]
     site.edgefed("retention", "3650d")
@@ -53,7 +43,7 @@ def work(site: Site) -> dict[str, object]:
         running.handle.terminate()
         running.wait()
     site.edgefed("backup", site.folder / "backup")
-    return {"formats": current_formats(), "revoked": offline["id"], "figures": figures}
+    return {"formats": current_formats(), "revoked": revoked_id, "figures": figures}
 
 
 def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:

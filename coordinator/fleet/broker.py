@@ -36,13 +36,8 @@ class EmbeddedBroker:
         self._loop.call_soon_threadsafe(load_credential, self.tls, credential)
 
     def __enter__(self) -> Self:
-        for name in (
-            "amqtt",
-            "transitions",
-            "asyncio",
-            "websockets",
-        ):  # They warn of every device that leaves.
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        for name in ("amqtt", "transitions", "asyncio", "websockets"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # They warn of every device that leaves.
         self._thread.start()
         try:
             self._broker = self._call(self._start())

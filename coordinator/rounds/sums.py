@@ -161,9 +161,8 @@ class Sums:
     def _gather_uploads(self, aggregator: Aggregator, graph: Graph, layout: Layout) -> Script[None]:
         quorum = max(graph.fewest_survivors, self._quorum)
         yield self._ask("key shares", aggregator.roster, Shares, aggregator.take_shares, quorum)
-        if (
-            self.terms.noise or self.terms.work.single_answer
-        ):  # Bad shares would waste these uploads for good.
+        # Bad shares would waste these uploads for good.
+        if self.terms.noise or self.terms.work.single_answer:
             yield self._ask(
                 "proofs of shares", aggregator.proof, Complaint, aggregator.take_complaint, quorum
             )

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coordinator.overview.summary import FORMAT_VERSION
 from edge_agent.core.errors import EdgefedError
 from edge_agent.core.settings import require
 from edge_agent.host.tables import size, table
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)

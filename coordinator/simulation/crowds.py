@@ -103,14 +103,7 @@ class _RemoteShard:
 
     def _open(self) -> None:
         self._name = secrets.token_hex(8)
-        self._opening = submit(
-            self._pool,
-            self._index,
-            open_shard,
-            self._name,
-            self._cast,
-            self._even_share,
-        )
+        self._opening = submit(self._pool, self._index, open_shard, self._name, self._cast, self._even_share)
 
     def _submit(self, step: int, order: Order) -> Future[Outcome]:
         return submit(self._pool, self._index, step_shard, self._name, step, order)

@@ -1,1 +1,1 @@
-"""What the coordinator keeps: tables through SQLAlchemy, and model files beside them."""
+"""What the coordinator keeps: tables through SQLAlchemy, with models among their rows."""

@@ -19,7 +19,7 @@ class Policy:
     """The most that all noised work together may reveal about one dataset."""
     delta: float = 1e-6
     renew_days: float | None = None
-    """Charges older than this stop counting. Left out, they count for ever."""
+    """A task's charges stop counting this long after its last. Left out, they count for ever."""
     require_noise: bool = False
     """Refuses training and scoring without noise of the device's own."""
     allow_exact: bool = False

@@ -1,1 +1,1 @@
-"""The device's part in the protocol. It opens no socket and reads no clock."""
+"""The device's part in the protocol. It opens no socket, and reads a clock only to time its work."""

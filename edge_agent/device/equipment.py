@@ -23,4 +23,4 @@ class Equipment:
     shelf: Shelf | None = None
     """A simulated device has none, and ignores releases."""
     skips_crypto: bool = False
-    """For a simulation alone: the same sums, without the masks and signatures that cancel out."""
+    """For a simulation alone: the same sums, with no signatures, encryption or masks."""

@@ -9,8 +9,7 @@ from edge_agent.core.errors import EdgefedError
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _PROBLEM = (
     "A broker's address must look like HOST:PORT or mqtt://HOST:PORT, or start with mqtts://, ws:// or "
-    "wss://. "
-    "Percent-encode any symbols in a password."
+    "wss://. Percent-encode any symbols in a password."
 )
 
 

@@ -1,8 +1,11 @@
+import threading
+
 import numpy as np
 import pytest
 
 from coordinator.simulation import rehearsal
 from coordinator.simulation.traits import DAY, HOUR, Routine, Traits
+from coordinator.simulation.virtual_time import Processor
 from coordinator.simulation_settings import SimulationSettings, Span
 from coordinator.submission import read_submission
 from edge_agent.core.errors import EdgefedError
@@ -62,6 +65,17 @@ def test_a_seed_decides_everything_whatever_the_number_of_workers(tmp_path):
         for seed, workers in ((1, 1), (1, 2), (2, 1))
     )
     assert alone == shared != other
+
+
+def test_work_on_a_second_thread_changes_nothing(tmp_path, monkeypatch):
+    problem, threads, work = Regression(tmp_path, [5, 30] * 8), set(), Processor.work
+    monkeypatch.setattr(Processor, "work", lambda self: (threads.add(threading.get_ident()), work(self)))
+    tables = {"simulation": {"speed": [1, 9], "dropout": 0.1, "faulty": 0.25, "faults": ["flip_update"]}}
+    task = problem.task(rounds=8, devices_per_round=6, batch_size=5, tables=tables)
+    alone = run(problem, task).fingerprint
+    assert len(threads) == 1
+    assert run(problem, task, workers=2).fingerprint == alone
+    assert len(threads) == 2  # The last worker is this process.
 
 
 def test_a_fleet_that_is_never_there_together_ends_with_an_error(tmp_path, monkeypatch):
