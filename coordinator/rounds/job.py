@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from coordinator.fleet.peer import Peer
 from coordinator.fleet.signatory import Signatory
@@ -48,6 +49,8 @@ class Job(ABC):
         """How many devices could take part when the scheduler last looked."""
         self.not_before = -math.inf
         self.pace, self.sidelines = Pace(), Sidelines()
+        self.tickets = WeakKeyDictionary[Peer, int]()
+        """Of the latest round that each was asked into. A device refuses an earlier one as a replay."""
         self._refusals: dict[str, _Refusal] = {}
 
     @abstractmethod

@@ -112,18 +112,21 @@ class Scheduler:
         self._random.shuffle(free)
         free = job.rank(free)
         chosen, spare = free[: job.cohort.invitations], free[job.cohort.invitations :]
+        self.started = ticket = self.started + 1
+        job.tickets.update(dict.fromkeys(chosen, ticket))
 
         def recruit() -> Peer | None:
             while spare:
                 peer = spare.pop()
-                if not peer.gone and self._is_free(peer) and not job.obstacles(peer, now):
+                is_overtaken = job.tickets.get(peer, 0) > ticket
+                if not (peer.gone or is_overtaken) and self._is_free(peer) and not job.obstacles(peer, now):
+                    job.tickets[peer] = ticket
                     return peer
             return None
 
-        self.started += 1
         round_ = Round(
             self._epoch,
-            self.started,
+            ticket,
             chosen,
             job.cohort,
             self._switchboard,

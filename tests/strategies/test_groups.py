@@ -94,3 +94,11 @@ def test_a_rule_that_never_gives_a_finite_model_pauses_the_task(tmp_path, fleet_
     fleet = fleet_for(problem, problem.task(tables=MEDIAN_OF_MEANS)).run(seconds=10)
     assert fleet.task.state == "paused"
     assert "NaN" in fleet.task.detail
+
+
+def test_a_leaver_is_not_replaced_by_a_device_that_has_been_in_a_later_group(tmp_path, capsys):
+    problem = Regression(tmp_path, [40, 90] * 9)
+    tables = {"strategy": {"name": "fedbuff"}, "simulation": {"speed": [1, 20], "dropout": 0.3}}
+    task = problem.task(rounds=20, devices_per_round=9, batch_size=10, learning_rate=0.01, tables=tables)
+    simulate(task, problem.data, tmp_path / "run", seed=1, workers=1, skip_crypto=True, quiet=True)
+    assert "stale_round" not in capsys.readouterr().err
